@@ -14,7 +14,7 @@ use crate::toolchain::Toolchain;
 /// v3 has the 32-bit jumps and atomics of Linux 5.12. Later sets would shut out 6.1.
 const RUSTFLAGS: &[&str] = &["-Ctarget-cpu=v3"];
 
-const CRATE: &str = "webhook-trace-ebpf";
+pub const CRATE: &str = "webhook-trace-ebpf";
 const TARGET: &str = "bpfel-unknown-none";
 const OBJECT: &str = "webhook-trace/src/sensor/programs.bpf.o";
 /// Set when cargo calls xtask in rustc's place.

@@ -1,17 +1,33 @@
 //! Developer commands: `cargo xtask COMMAND`.
 
+mod arch;
+mod cargo;
+mod demo;
+mod digest;
 mod ebpf;
+mod lint;
+mod privilege;
 mod process;
+mod test;
 mod toolchain;
 mod tools;
 
 use std::env;
 use std::process::ExitCode;
 
+use anyhow::Result;
+
+use toolchain::Toolchain;
+use tools::catalog;
+
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
-  ebpf [--check]   Rebuild the committed eBPF object, or only lint and compare it
+  demo                 Break some webhooks in a lab cluster and trace them (needs root)
+  test [FILTER]        Run every check and test, or the tests that match (needs root)
+  check                Run the checks alone: formatting, lints, generated files, rules
+  ebpf [--check]       Rebuild the committed eBPF object, or only lint and compare it
+  tools                Fetch the tools of the tests, and print a PATH that has them
 ";
 
 fn main() -> ExitCode {
@@ -19,9 +35,17 @@ fn main() -> ExitCode {
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
     let result = match args[..] {
         _ if env::var_os(ebpf::AS_RUSTC_WRAPPER).is_some() => ebpf::wrap_rustc(),
+        ["help"] | [.., "--help" | "-h"] => {
+            print!("{USAGE}");
+            Ok(())
+        }
+        ["demo", ref args @ ..] => demo::run(args),
+        ["test"] => test::run(None),
+        ["test", filter] => test::run(Some(filter)),
+        ["check"] => test::check(),
         ["ebpf"] => ebpf::write(),
-        ["ebpf", "--check"] => toolchain::Toolchain::pinned()
-            .and_then(|toolchain| ebpf::clippy(&toolchain).and_then(|()| ebpf::check(&toolchain))),
+        ["ebpf", "--check"] => check_ebpf(),
+        ["tools"] => print_tools(),
         _ => {
             eprint!("{USAGE}");
             return ExitCode::from(2);
@@ -32,4 +56,18 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     ExitCode::SUCCESS
+}
+
+fn check_ebpf() -> Result<()> {
+    let toolchain = Toolchain::pinned()?;
+    ebpf::clippy(&toolchain)?;
+    ebpf::check(&toolchain)
+}
+
+fn print_tools() -> Result<()> {
+    println!(
+        "{}",
+        tools::path(&[catalog::LAB, catalog::END_TO_END].concat())?.display()
+    );
+    Ok(())
 }

@@ -9,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 pub trait Run {
     /// Runs to the end, and fails unless the program succeeded.
     fn run(&mut self) -> Result<()>;
+    /// Like [`Run::run`], and shows what the program printed only if it failed.
+    fn run_quietly(&mut self) -> Result<()>;
     /// Like [`Run::run`], and returns the standard output.
     fn read(&mut self) -> Result<String>;
 }
@@ -17,6 +19,19 @@ impl Run for Command {
     fn run(&mut self) -> Result<()> {
         let status = self.status().with_context(|| cannot_start(self))?;
         ensure!(status.success(), "`{}` failed ({status})", describe(self));
+        Ok(())
+    }
+
+    fn run_quietly(&mut self) -> Result<()> {
+        let output = self.output().with_context(|| cannot_start(self))?;
+        let printed = [output.stdout, output.stderr].concat();
+        let printed = String::from_utf8_lossy(&printed);
+        ensure!(
+            output.status.success(),
+            "`{}` failed:\n{}",
+            describe(self),
+            printed.trim_end()
+        );
         Ok(())
     }
 

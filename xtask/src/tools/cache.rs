@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 const COMPLETE: &str = ".complete";
 
-pub struct Cache(pub(super) PathBuf);
+pub struct Cache(PathBuf);
 
 impl Cache {
     pub fn open() -> Result<Self> {
@@ -59,4 +59,31 @@ pub fn empty_dir(dir: &Path) -> Result<()> {
         fs::remove_dir_all(dir).with_context(|| format!("cannot remove {}", dir.display()))?;
     }
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::bail;
+
+    use super::*;
+
+    #[test]
+    fn an_interrupted_entry_is_begun_afresh_and_a_whole_one_is_kept() {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = Cache(dir.path().into());
+        let interrupted = cache.ensure("tool", |dir| {
+            fs::write(dir.join("half"), "")?;
+            bail!("interrupted")
+        });
+        assert!(interrupted.is_err() && cache.get("tool").is_none());
+
+        let entry = cache
+            .ensure("tool", |dir| Ok(fs::write(dir.join("whole"), "")?))
+            .unwrap();
+        assert!(entry.join("whole").exists() && !entry.join("half").exists());
+        assert_eq!(
+            cache.ensure("tool", |_| bail!("fetched twice")).unwrap(),
+            entry
+        );
+    }
 }

@@ -1,0 +1,33 @@
+//! The processors that webhook-trace ships for.
+
+use std::env::consts::ARCH;
+
+use anyhow::{Result, bail};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arch {
+    Amd64,
+    Arm64,
+}
+
+impl Arch {
+    pub fn host() -> Result<Self> {
+        Self::parse(ARCH)
+    }
+
+    pub fn parse(name: &str) -> Result<Self> {
+        match name {
+            "amd64" | "x86_64" => Ok(Self::Amd64),
+            "arm64" | "aarch64" => Ok(Self::Arm64),
+            _ => bail!("unknown architecture {name}: there are amd64 and arm64"),
+        }
+    }
+
+    /// The name that Go, Debian and image manifests use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        }
+    }
+}

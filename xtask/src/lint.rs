@@ -1,0 +1,102 @@
+//! Formatters and linters, for every language in the repository.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::ebpf;
+use crate::process::{Run, root, step};
+use crate::toolchain::Toolchain;
+use crate::tools::catalog::{GO, SHELLCHECK};
+
+pub fn all(toolchain: &Toolchain) -> Result<()> {
+    let files = source_files()?;
+    rust(toolchain, &files)?;
+    go(&files)?;
+    shell(&files)
+}
+
+fn source_files() -> Result<Vec<PathBuf>> {
+    let mut git = Command::new("git");
+    git.args([
+        "ls-files",
+        "-z",
+        "--cached",
+        "--others",
+        "--exclude-standard",
+    ]);
+    let listing = git.current_dir(root()).read()?;
+    let files = listing.split('\0').map(|file| root().join(file));
+    Ok(files.filter(|file| file.is_file()).collect())
+}
+
+fn rust(toolchain: &Toolchain, files: &[PathBuf]) -> Result<()> {
+    // Each workspace has a lock file at its root.
+    let locks = files.iter().filter(|file| file.ends_with("Cargo.lock"));
+    let workspaces: Vec<_> = locks.filter_map(|lock| lock.parent()).collect();
+    step("rustfmt");
+    for dir in &workspaces {
+        toolchain
+            .cargo()
+            .current_dir(dir)
+            .args(["fmt", "--all", "--check"])
+            .run()?;
+    }
+    step("clippy");
+    for dir in workspaces {
+        if dir.ends_with(ebpf::CRATE) {
+            ebpf::clippy(toolchain)?;
+        } else {
+            let mut cargo = toolchain.cargo();
+            cargo
+                .current_dir(dir)
+                .args(["clippy", "--locked", "--workspace", "--all-targets"]);
+            cargo.args(["--", "-Dwarnings"]).run()?;
+        }
+    }
+    Ok(())
+}
+
+fn go(files: &[PathBuf]) -> Result<()> {
+    let files: Vec<_> = files
+        .iter()
+        .filter(|file| has_extension(file, "go"))
+        .collect();
+    step("gofmt and go vet");
+    for dir in files
+        .iter()
+        .filter_map(|file| file.parent())
+        .collect::<BTreeSet<_>>()
+    {
+        let package = || files.iter().filter(|file| file.parent() == Some(dir));
+        // gofmt -d fails when it has changes to show.
+        GO.command("gofmt")?.arg("-d").args(package()).run()?;
+        let mut vet = GO.command("go")?;
+        vet.arg("vet")
+            .args(package())
+            .env("CGO_ENABLED", "0")
+            .current_dir(dir)
+            .run()?;
+    }
+    Ok(())
+}
+
+fn shell(files: &[PathBuf]) -> Result<()> {
+    step("shellcheck");
+    let is_script = |file: &&PathBuf| {
+        let text = fs::read_to_string(file).unwrap_or_default();
+        let first = text.lines().next().unwrap_or_default();
+        has_extension(file, "sh") || first.starts_with("#!/") && first.ends_with("sh")
+    };
+    SHELLCHECK
+        .command("shellcheck")?
+        .args(files.iter().filter(is_script))
+        .run()
+}
+
+fn has_extension(file: &Path, extension: &str) -> bool {
+    file.extension().is_some_and(|found| found == extension)
+}

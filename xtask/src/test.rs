@@ -1,0 +1,97 @@
+//! `cargo xtask test`: every check, the cheapest first.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::cargo::{self, Executable};
+use crate::privilege::Root;
+use crate::process::{Run, root, step};
+use crate::toolchain::Toolchain;
+use crate::tools::{self, catalog};
+use crate::{ebpf, lint};
+
+/// With a filter, runs only the Rust tests whose names contain it.
+pub fn run(filter: Option<&str>) -> Result<()> {
+    let privilege = Root::obtain()?;
+    let path = tools::path(&[catalog::LAB, catalog::END_TO_END].concat())?;
+    if filter.is_none() {
+        check()?;
+    }
+
+    step("Building the product and the tests");
+    let built = cargo::build_workspace(&["--bins", "--tests"])?;
+    let mut suites = Vec::new();
+    for suite in built.0.iter().filter(|built| built.is_test) {
+        if has_tests(suite, filter)? {
+            suites.push(suite);
+        }
+    }
+    ensure!(
+        !suites.is_empty(),
+        "no test matches {}",
+        filter.unwrap_or_default()
+    );
+    let (lab, unit): (Vec<_>, Vec<_>) = suites
+        .into_iter()
+        .partition(|suite| suite.package == root().join("tests"));
+
+    for suite in unit {
+        step(format!("Unit tests: {}", suite.name));
+        let mut command = Command::new(&suite.path);
+        command
+            .current_dir(&suite.package)
+            .env("CARGO_MANIFEST_DIR", &suite.package);
+        command.args(filter).run()?;
+    }
+
+    let variables = vec![
+        ("PATH", path),
+        ("WEBHOOK_TRACE_BIN", built.program("webhook-trace")?.into()),
+    ];
+    let mut failed = Vec::new();
+    for suite in lab {
+        step(format!("End-to-end tests: {}", suite.name));
+        let mut command = privilege.command(&suite.path, &variables);
+        if !command
+            .current_dir(&suite.package)
+            .args(filter)
+            .status()?
+            .success()
+        {
+            failed.push(suite.name.as_str());
+        }
+    }
+    ensure!(failed.is_empty(), "tests failed in: {}", failed.join(", "));
+    Ok(())
+}
+
+/// The checks that need no root and run no Rust test.
+pub fn check() -> Result<()> {
+    let toolchain = Toolchain::pinned()?;
+    lint::all(&toolchain)?;
+    ebpf::check(&toolchain)?;
+    prometheus_rules()
+}
+
+fn has_tests(suite: &Executable, filter: Option<&str>) -> Result<bool> {
+    let listing = Command::new(&suite.path)
+        .arg("--list")
+        .args(filter)
+        .read()?;
+    Ok(listing.lines().any(|line| line.ends_with(": test")))
+}
+
+fn prometheus_rules() -> Result<()> {
+    step("Prometheus rules");
+    let promtool = || catalog::PROMETHEUS.command("promtool");
+    promtool()?
+        .args(["check", "rules", "deploy/prometheus/rules.yaml"])
+        .run()?;
+    let tests = fs::read_dir(root().join("deploy/prometheus/tests"))?;
+    let tests = tests
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
+    promtool()?.args(["test", "rules"]).args(tests).run()
+}
