@@ -1,0 +1,89 @@
+image:
+  # There is no published image. This is the name inside the archive from `cargo xtask image`:
+  # load that into the nodes, or push it to your registry and name it here.
+  repository: localhost/webhook-trace
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # sha256:..., which wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the agents' namespace.
+  pullSecrets: []
+
+# Where the agents run. Clients need --agent-namespace for any other name. Keep other pods out of
+# it: viewers may port-forward to all of them.
+namespace:
+  name: webhook-trace
+  # Creates it with the Pod Security level that the agents need, unless the release itself is in it.
+  create: true
+
+apiServer:
+  # An address that works without kube-proxy and the CNI, and that the API server's certificate
+  # names: usually the one in your kubeconfig. Empty means the `kubernetes` Service.
+  host: ""
+  port: 6443
+  # Ranges that API servers call from, besides the addresses of the `kubernetes` Service.
+  cidrs: []
+
+agent:
+  # Traces CRD conversion webhooks too, at the cost of every agent watching all CRDs.
+  conversionWebhooks: false
+  # Lets the agent shake hands with a webhook on its own node, to read the served certificate.
+  certificateProbe: true
+  # On each node's loopback.
+  eventsPort: 19443
+  # On each node's address.
+  metricsPort: 19444
+  # The nodes' cgroup v2 root. Nodes that also have v1 keep it at /sys/fs/cgroup/unified.
+  cgroupRoot: /sys/fs/cgroup
+  # Where on each node the agent keeps its state. Uninstalling leaves it there.
+  stateDir: /var/lib/webhook-trace
+  extraArgs: []
+  extraEnv: []
+
+security:
+  # All others are dropped.
+  capabilities: [BPF, PERFMON, NET_ADMIN]
+  # The last resort, for a runtime that does not know these capabilities.
+  privileged: false
+  # Unconfined, where the runtime's profile allows bpf(2) only with SYS_ADMIN.
+  seccompProfile:
+    type: RuntimeDefault
+  # {type: spc_t}, where SELinux is enforcing.
+  seLinuxOptions: {}
+
+# RBAC subjects, such as {kind: Group, name: sre}.
+access:
+  # May use the client commands. Read docs/security.md first: port-forward is a strong right.
+  viewers: []
+  # May also run the path probe.
+  probers: []
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+  # No CPU limit: a throttled agent would lose events during the storms that matter most.
+  limits:
+    memory: 256Mi
+
+priorityClassName: system-node-critical
+# GKE admits critical pods outside kube-system only under a quota.
+resourceQuota: true
+maxUnavailable: 10%
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+
+# Both need the Prometheus Operator. `labels` is for its selectors.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
