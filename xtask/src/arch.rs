@@ -23,6 +23,14 @@ impl Arch {
         }
     }
 
+    /// The name that Rust and GCC use.
+    pub fn machine(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+            Self::Arm64 => "aarch64",
+        }
+    }
+
     /// The name that Go, Debian and image manifests use.
     pub fn name(self) -> &'static str {
         match self {

@@ -4,30 +4,41 @@ mod arch;
 mod cargo;
 mod demo;
 mod digest;
+mod dist;
 mod ebpf;
+mod generate;
+mod image;
+mod kernels;
 mod lint;
 mod privilege;
 mod process;
+mod release;
 mod test;
 mod toolchain;
 mod tools;
+mod tree;
 
 use std::env;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
+use arch::Arch;
 use toolchain::Toolchain;
 use tools::catalog;
 
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
-  demo                 Break some webhooks in a lab cluster and trace them (needs root)
-  test [FILTER]        Run every check and test, or the tests that match (needs root)
-  check                Run the checks alone: formatting, lints, generated files, rules
-  ebpf [--check]       Rebuild the committed eBPF object, or only lint and compare it
-  tools                Fetch the tools of the tests, and print a PATH that has them
+  demo                     Break some webhooks in a lab cluster and trace them (needs root)
+  test [FILTER]            Run every check and test, or the tests that match (needs root)
+  test-kernels [VERSION]   Trace on Debian's Linux 6.1 and 6.12 under QEMU
+  check                    Run the checks alone: formatting, lints, generated files, rules
+  ebpf [--check]           Rebuild the committed eBPF object, or only lint and compare it
+  generate                 Rewrite docs/cli.md and the manifests that follow from the chart
+  image [ARCH]             Write an image archive for amd64 or arm64 (default: this machine)
+  dist [ARCH]              Write the files of a release (default: both architectures)
+  tools                    Fetch the tools of the tests, and print a PATH that has them
 ";
 
 fn main() -> ExitCode {
@@ -45,6 +56,13 @@ fn main() -> ExitCode {
         ["check"] => test::check(),
         ["ebpf"] => ebpf::write(),
         ["ebpf", "--check"] => check_ebpf(),
+        ["test-kernels"] => kernels::run(&kernels::SERIES),
+        ["test-kernels", series] if kernels::SERIES.contains(&series) => kernels::run(&[series]),
+        ["generate"] => generate::write(),
+        ["image"] => Arch::host().and_then(image::product).map(drop),
+        ["image", arch] => Arch::parse(arch).and_then(image::product).map(drop),
+        ["dist"] => dist::run(&[Arch::Amd64, Arch::Arm64]),
+        ["dist", arch] => Arch::parse(arch).and_then(|arch| dist::run(&[arch])),
         ["tools"] => print_tools(),
         _ => {
             eprint!("{USAGE}");
@@ -67,7 +85,7 @@ fn check_ebpf() -> Result<()> {
 fn print_tools() -> Result<()> {
     println!(
         "{}",
-        tools::path(&[catalog::LAB, catalog::END_TO_END].concat())?.display()
+        tools::path(&[catalog::LAB, catalog::END_TO_END, &[catalog::QEMU]].concat())?.display()
     );
     Ok(())
 }

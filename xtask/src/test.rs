@@ -5,12 +5,13 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::arch::Arch;
 use crate::cargo::{self, Executable};
 use crate::privilege::Root;
 use crate::process::{Run, root, step};
 use crate::toolchain::Toolchain;
 use crate::tools::{self, catalog};
-use crate::{ebpf, lint};
+use crate::{ebpf, generate, image, lint};
 
 /// With a filter, runs only the Rust tests whose names contain it.
 pub fn run(filter: Option<&str>) -> Result<()> {
@@ -46,10 +47,18 @@ pub fn run(filter: Option<&str>) -> Result<()> {
         command.args(filter).run()?;
     }
 
-    let variables = vec![
+    let mut variables = vec![
         ("PATH", path),
         ("WEBHOOK_TRACE_BIN", built.program("webhook-trace")?.into()),
     ];
+    // Only this suite is worth a release build.
+    if lab.iter().any(|suite| suite.name == "kubelet") {
+        variables.push(("WEBHOOK_TRACE_IMAGE", image::product(Arch::host()?)?.into()));
+        variables.push((
+            "WEBHOOK_TRACE_TOOLBOX",
+            image::toolbox(&built.program("lab")?)?.into(),
+        ));
+    }
     let mut failed = Vec::new();
     for suite in lab {
         step(format!("End-to-end tests: {}", suite.name));
@@ -72,7 +81,8 @@ pub fn check() -> Result<()> {
     let toolchain = Toolchain::pinned()?;
     lint::all(&toolchain)?;
     ebpf::check(&toolchain)?;
-    prometheus_rules()
+    prometheus_rules()?;
+    generate::check()
 }
 
 fn has_tests(suite: &Executable, filter: Option<&str>) -> Result<bool> {
@@ -87,7 +97,7 @@ fn prometheus_rules() -> Result<()> {
     step("Prometheus rules");
     let promtool = || catalog::PROMETHEUS.command("promtool");
     promtool()?
-        .args(["check", "rules", "deploy/prometheus/rules.yaml"])
+        .args(["check", "rules", generate::RULES])
         .run()?;
     let tests = fs::read_dir(root().join("deploy/prometheus/tests"))?;
     let tests = tests

@@ -77,7 +77,7 @@ pub const SHELLCHECK: Tool = Tool {
     sources: &[Conda("shellcheck=0.11.0"), Debian],
 };
 
-pub const IPROUTE: Tool = debian("iproute2", "ip tc ss");
+pub const IPROUTE: Tool = debian("iproute2", "ip bridge tc ss");
 pub const NFTABLES: Tool = debian("nftables", "nft");
 pub const IPTABLES: Tool = debian(
     "iptables",
@@ -89,12 +89,13 @@ pub const OPENSSL: Tool = debian("openssl", "openssl");
 pub const CONTAINERD: Tool = debian("containerd", "containerd containerd-shim-runc-v2 ctr");
 pub const RUNC: Tool = debian("runc", "runc");
 pub const CNI: Tool = debian("containernetworking-plugins", "ptp host-local loopback");
+pub const QEMU: Tool = debian("qemu-system-x86", "qemu-system-x86_64");
 pub const BUSYBOX: Tool = debian("busybox-static", "busybox-static=busybox");
 
 /// What the lab needs for its cluster.
 pub const LAB: &[Tool] = &[KUBERNETES, ETCD, IPROUTE, NFTABLES, IPTABLES, OPENSSL, GO];
 /// What the end-to-end tests need besides.
-pub const END_TO_END: &[Tool] = &[HELM, PROMETHEUS, CONTAINERD, RUNC, CNI, BUSYBOX];
+pub const END_TO_END: &[Tool] = &[HELM, PROMETHEUS, CONTAINERD, RUNC, CNI];
 
 const fn debian(package: &'static str, programs: &'static str) -> Tool {
     Tool {

@@ -38,7 +38,7 @@ enum Source {
 pub fn path(tools: &[Tool]) -> Result<OsString> {
     let mut dirs = Vec::new();
     for tool in tools {
-        dirs.extend(tool.fetch_if_missing()?);
+        dirs.extend(tool.fetch_if_missing()?.map(|dir| dir.join("path")));
     }
     dirs.extend(search_path());
     Ok(env::join_paths(dirs)?)
@@ -52,12 +52,33 @@ impl Tool {
         Ok(command)
     }
 
+    /// The executable itself, to be copied elsewhere.
+    pub fn file(&self, program: &str) -> Result<PathBuf> {
+        let file = self.programs().find(|(name, _)| *name == program);
+        let (_, file) = file.with_context(|| format!("{} has no {program}", self.name))?;
+        match self.fetch_if_missing()? {
+            Some(dir) => executable_below(&dir, file),
+            None => which(program).with_context(|| format!("{program} is gone")),
+        }
+    }
+
+    /// An `ldd` that finds the libraries which were fetched with this tool.
+    pub fn ldd(&self) -> Result<Command> {
+        let environment = self
+            .fetch_if_missing()?
+            .map(|dir| debian::environment(&dir));
+        let mut ldd = Command::new("sh");
+        ldd.arg("-c")
+            .arg(environment.unwrap_or_default() + r#"exec ldd "$0""#);
+        Ok(ldd)
+    }
+
     fn programs(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let words = self.programs.split_whitespace();
         words.map(|word| word.split_once('=').unwrap_or((word, word)))
     }
 
-    /// The directory to add to `PATH`, unless the programs are installed.
+    /// The cache entry, unless the programs are installed.
     fn fetch_if_missing(&self) -> Result<Option<PathBuf>> {
         if self.programs().all(|(name, _)| which(name).is_some()) {
             return Ok(None);
@@ -67,7 +88,7 @@ impl Tool {
             self.fetch(dir)?;
             self.expose(dir)
         })?;
-        Ok(Some(dir.join("path")))
+        Ok(Some(dir))
     }
 
     fn fetch(&self, dir: &Path) -> Result<()> {
@@ -94,15 +115,10 @@ impl Tool {
 
     /// Fills `dir/path` with the programs alone, so that nothing else shadows the system's.
     fn expose(&self, dir: &Path) -> Result<()> {
-        let files = files_below(dir)?;
         let environment = debian::environment(dir);
         fs::create_dir(dir.join("path"))?;
         for (name, file) in self.programs() {
-            let real = files
-                .iter()
-                .filter(|path| path.ends_with(file) && is_executable(path))
-                .min_by_key(|path| path.components().count())
-                .with_context(|| format!("the package has no program {file}"))?;
+            let real = executable_below(dir, file)?;
             let exposed = dir.join("path").join(name);
             // A symbolic link by another name would confuse a multi-call program.
             if environment.is_empty() && name == file {
@@ -117,11 +133,20 @@ impl Tool {
     }
 }
 
+fn executable_below(dir: &Path, file: &str) -> Result<PathBuf> {
+    files_below(dir)?
+        .into_iter()
+        .filter(|path| path.ends_with(file) && is_executable(path))
+        .filter(|path| !path.starts_with(dir.join("path")))
+        .min_by_key(|path| path.components().count())
+        .with_context(|| format!("the package has no program {file}"))
+}
+
 fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o100 != 0)
 }
 
-fn files_below(dir: &Path) -> Result<Vec<PathBuf>> {
+pub fn files_below(dir: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir)? {
         let entry = entry?;

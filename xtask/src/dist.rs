@@ -1,0 +1,79 @@
+//! `cargo xtask dist`: the files of a release, with their checksums.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::arch::Arch;
+use crate::digest::sha256;
+use crate::generate::{CHART, MANIFEST, printed_by};
+use crate::process::{Run, root};
+use crate::release::{self, VERSION, output_dir};
+use crate::tools::cache::empty_dir;
+use crate::tools::catalog::HELM;
+use crate::tree::Tree;
+use crate::{cargo, image};
+
+const COPIED: [&str; 5] = [
+    "README.md",
+    "LICENSE-APACHE",
+    "LICENSE-MIT",
+    "LICENSE-GPL2",
+    "deploy/systemd/webhook-trace.service",
+];
+const GENERATED: [(&str, &[&str]); 4] = [
+    ("completions/webhook-trace.bash", &["completions", "bash"]),
+    ("completions/_webhook-trace", &["completions", "zsh"]),
+    ("completions/webhook-trace.fish", &["completions", "fish"]),
+    ("man/webhook-trace.1", &["man"]),
+];
+
+pub fn run(arches: &[Arch]) -> Result<()> {
+    empty_dir(&output_dir())?;
+    // A binary for another processor cannot print its own manual here.
+    let native = cargo::build_workspace(&["--bins"])?.program("webhook-trace")?;
+    for &arch in arches {
+        image::product(arch)?;
+        archive(arch, &native)?;
+    }
+    HELM.command("helm")?
+        .args(["package", CHART, "--destination"])
+        .arg(output_dir())
+        .run_quietly()?;
+    fs::copy(
+        root().join(MANIFEST),
+        output_dir().join("webhook-trace.yaml"),
+    )?;
+
+    let sums = checksums(&output_dir())?;
+    print!("{sums}");
+    Ok(fs::write(output_dir().join("SHA256SUMS"), sums)?)
+}
+
+fn archive(arch: Arch, native: &Path) -> Result<()> {
+    let name = format!("webhook-trace-{VERSION}-linux-{}", arch.name());
+    let tree = Tree::new("dist")?;
+    tree.copy(&format!("{name}/webhook-trace"), &release::binary(arch)?)?;
+    tree.link(&format!("{name}/kubectl-webhook_trace"), "webhook-trace")?;
+    for source in COPIED {
+        let file = source.rsplit('/').next().unwrap_or(source);
+        tree.copy(&format!("{name}/{file}"), &root().join(source))?;
+    }
+    for (file, what) in GENERATED {
+        tree.write(&format!("{name}/{file}"), printed_by(native, what)?)?;
+    }
+    tree.pack(&output_dir().join(format!("{name}.tar.gz")))
+}
+
+fn checksums(dir: &Path) -> Result<String> {
+    let files = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().into()));
+    let mut files: Vec<PathBuf> = files.collect::<Result<_>>()?;
+    files.sort();
+    let mut sums = String::new();
+    for file in files {
+        writeln!(sums, "{}  {}", sha256(&dir.join(&file))?, file.display())?;
+    }
+    Ok(sums)
+}

@@ -1,0 +1,50 @@
+//! The guest's whole file system.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::Kernel;
+use crate::process::Run;
+use crate::tools::catalog::{BUSYBOX, IPROUTE, NFTABLES};
+use crate::tree::Tree;
+
+/// In the order of loading. One that a kernel lacks is built in.
+const MODULES: &str = "veth dummy crc32c_generic libcrc32c nfnetlink nf_tables \
+                       nf_reject_ipv4 nft_reject nft_reject_ipv4";
+
+pub fn build(kernel: &Kernel, product: &Path, tests: &Path) -> Result<PathBuf> {
+    let tree = Tree::new("initramfs")?;
+    let busybox = BUSYBOX.file("busybox-static")?;
+    tree.copy("bin/busybox", &busybox)?;
+    tree.copy_program("sbin/webhook-trace", product)?;
+    tree.copy_program("sbin/guest", tests)?;
+    for (tool, program) in [(IPROUTE, "ip"), (NFTABLES, "nft")] {
+        tree.copy_program_with(
+            &format!("sbin/{program}"),
+            &tool.file(program)?,
+            &mut tool.ldd()?,
+        )?;
+    }
+    for (order, module) in MODULES.split_whitespace().enumerate() {
+        let is_it = |file: &&PathBuf| file.to_string_lossy().contains(&format!("/{module}.ko"));
+        if let Some(file) = kernel.files.iter().find(is_it) {
+            let name = file.file_name().unwrap_or_default().display();
+            tree.copy(&format!("modules/{order:02}-{name}"), file)?;
+        }
+    }
+    tree.write("init", include_str!("init.sh"))?;
+    fs::set_permissions(tree.place("init")?, fs::Permissions::from_mode(0o755))?;
+
+    let archive = tree.dir().with_extension("cpio");
+    Command::new("sh")
+        .args(["-c", r#"find . | "$0" cpio -o -H newc -R 0:0"#])
+        .arg(busybox)
+        .current_dir(tree.dir())
+        .stdout(File::create(&archive)?)
+        .run_quietly()?;
+    Ok(archive)
+}

@@ -1,0 +1,147 @@
+//! `cargo xtask test-kernels`: the shipped binary on older kernels, under QEMU.
+//!
+//! A guest is also the only place where the agent may attach to a true root cgroup.
+
+mod initramfs;
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::arch::Arch;
+use crate::process::{Run, step};
+use crate::tools::cache::Cache;
+use crate::tools::catalog::QEMU;
+use crate::tools::debian::Apt;
+use crate::tools::files_below;
+use crate::{cargo, release};
+
+pub const SERIES: [&str; 2] = ["6.1", "6.12"];
+/// What `init.sh` prints when the tests in the guest have passed.
+const PASSED: &str = "guest exit code: 0";
+const LIMIT: &str = "10m";
+
+pub fn run(series: &[&str]) -> Result<()> {
+    ensure!(
+        Arch::host()? == Arch::Amd64,
+        "the guests are amd64 and run this machine's programs"
+    );
+    let kernels = series
+        .iter()
+        .map(|series| Kernel::fetch(series))
+        .collect::<Result<Vec<_>>>()?;
+    let tests = cargo::build_workspace(&["--bins", "--tests"])?.program("guest")?;
+    let product = release::binary(Arch::Amd64)?;
+    let mut failed = Vec::new();
+    for (series, kernel) in series.iter().zip(kernels) {
+        step(format!(
+            "Booting {}",
+            kernel.image.file_name().unwrap_or_default().display()
+        ));
+        if !boot(&kernel, &initramfs::build(&kernel, &product, &tests)?)? {
+            failed.push(*series);
+        }
+    }
+    ensure!(
+        failed.is_empty(),
+        "tests failed on Linux {}",
+        failed.join(" and ")
+    );
+    Ok(())
+}
+
+struct Kernel {
+    image: PathBuf,
+    /// Everything in its package, modules among it.
+    files: Vec<PathBuf>,
+}
+
+impl Kernel {
+    fn fetch(series: &str) -> Result<Self> {
+        let dir = Cache::open()?.ensure(&format!("linux-{series}"), |dir| {
+            step(format!("Fetching Debian's Linux {series}"));
+            let apt = Apt::updated()?;
+            let pattern = format!(
+                r"^linux-image-{}\..*[0-9]-cloud-amd64$",
+                series.replace('.', r"\.")
+            );
+            let listing = apt
+                .command("apt-cache")
+                .args(["search", "--names-only", &pattern])
+                .read()?;
+            let newest = listing
+                .lines()
+                .filter_map(|line| line.split(' ').next())
+                .max_by_key(|package| numbers(package))
+                .context("apt knows no such kernel. Debian 12 has 6.1 and 6.12")?;
+            apt.extract([newest], dir)
+        })?;
+        let files = files_below(&dir)?;
+        let image = files
+            .iter()
+            .find(|file| file.to_string_lossy().contains("/boot/vmlinuz-"));
+        let image = image
+            .with_context(|| format!("no kernel image in {}", dir.display()))?
+            .clone();
+        Ok(Self { image, files })
+    }
+}
+
+fn numbers(name: &str) -> Vec<u32> {
+    name.split(|c: char| !c.is_ascii_digit())
+        .filter_map(|digits| digits.parse().ok())
+        .collect()
+}
+
+/// Shows the guest's console, and returns whether its tests passed. It has no network device.
+fn boot(kernel: &Kernel, initramfs: &Path) -> Result<bool> {
+    let mut qemu = QEMU
+        .command("timeout")?
+        .args([
+            "--foreground",
+            LIMIT,
+            "qemu-system-x86_64",
+            "-accel",
+            "tcg",
+            "-cpu",
+            "max",
+        ])
+        .args([
+            "-smp",
+            "2",
+            "-m",
+            "1G",
+            "-nodefaults",
+            "-no-reboot",
+            "-display",
+            "none",
+        ])
+        .args(["-serial", "stdio", "-kernel"])
+        .arg(&kernel.image)
+        .arg("-initrd")
+        .arg(initramfs)
+        .args([
+            "-append",
+            "console=ttyS0 quiet panic=-1 webhook_trace_guest",
+        ])
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut passed = false;
+    for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
+        let line = line?;
+        let line = String::from_utf8_lossy(&line);
+        println!("{}", line.trim_end());
+        passed |= line.trim_end() == PASSED;
+    }
+    let ended = qemu.wait()?;
+    fs::remove_file(initramfs)?;
+    ensure!(
+        ended.success(),
+        "QEMU failed, or ran for over {LIMIT} ({ended})"
+    );
+    Ok(passed)
+}
