@@ -1,1 +1,15 @@
-//! The lab.
+//! The lab: a real Kubernetes cluster in namespaces, and the means to break its webhooks.
+//!
+//! A program that uses it starts with [`roles::play_if_asked`] and [`sandbox::enter`].
+
+pub mod agent;
+pub mod cluster;
+pub mod fault;
+pub mod host;
+pub mod programs;
+pub mod roles;
+pub mod sandbox;
+pub mod scenario;
+pub mod site;
+pub mod wait;
+pub mod workload;

@@ -1,0 +1,3 @@
+module lab-webhook-go
+
+go 1.22

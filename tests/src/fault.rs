@@ -1,0 +1,168 @@
+//! Faults of the network. Each affects one endpoint only, so that scenarios can share nodes.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Context, Result};
+
+use crate::cluster::network::{VXLAN_PORT, pod_link};
+use crate::cluster::{Family, NodeId, PodNetwork};
+use crate::host::Netns;
+use crate::workload::Pod;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    CallerNodeDrops,
+    /// A security group.
+    NetworkDrops,
+    /// A stateless ACL.
+    NetworkDropsReplies,
+    MtuHoleTowardsWebhook,
+    MtuHoleFromWebhook,
+    /// A NetworkPolicy, or ufw.
+    WebhookNodeDrops,
+    WebhookNodeDropsReplies,
+    /// A tc program on the pod's link, as with Cilium.
+    WebhookNodeDropsInTc,
+    /// The firewall drops the VXLAN packet around each of the caller's.
+    WebhookNodeDropsTunnel,
+    WebhookNodeResets,
+    WebhookNodeRejectsPort,
+    WebhookNodeProhibits,
+    /// The pod's link is gone, and its endpoint is not.
+    PodVanishes,
+}
+
+/// A fault in force. It stays until it is healed or its lab ends.
+pub struct Injected {
+    net: Netns,
+    undo: Option<String>,
+}
+
+impl Injected {
+    pub fn heal(self) -> Result<()> {
+        let undo = self.undo.context("this fault cannot be healed")?;
+        self.net
+            .tool(&undo.split(' ').collect::<Vec<_>>(), "")
+            .map(drop)
+    }
+}
+
+impl Fault {
+    pub fn inject(self, pod: &Pod) -> Result<Injected> {
+        let lab = pod.namespace.lab;
+        let caller = &lab.node(NodeId::Cp).host.net;
+        let node = &lab.node(pod.spec.node).host.net;
+        let tunnelled = lab.options.pod_network == PodNetwork::Vxlan && !pod.spec.host_network;
+        let on_router = if tunnelled { in_tunnel } else { plain };
+        let (arriving, leaving): (&[_], &[_]) = (&["forward", "input"], &["forward", "output"]);
+        let routed: &[_] = &["forward"];
+
+        let (net, hooks, packets, way, action): (_, &[_], Matcher, _, _) = match self {
+            Self::CallerNodeDrops => (caller, &["output"], plain, Way::Towards, "drop"),
+            Self::NetworkDrops => (&lab.router, routed, on_router, Way::Towards, "drop"),
+            Self::NetworkDropsReplies => (&lab.router, routed, on_router, Way::From, "drop"),
+            Self::MtuHoleTowardsWebhook => {
+                (&lab.router, routed, on_router, Way::Towards, DROP_LARGE)
+            }
+            Self::MtuHoleFromWebhook => (&lab.router, routed, on_router, Way::From, DROP_LARGE),
+            Self::WebhookNodeDrops => (node, arriving, plain, Way::Towards, "drop"),
+            Self::WebhookNodeDropsReplies => (node, leaving, plain, Way::From, "drop"),
+            Self::WebhookNodeDropsTunnel => (node, arriving, in_tunnel, Way::Towards, "drop"),
+            Self::WebhookNodeResets => {
+                (node, arriving, plain, Way::Towards, "reject with tcp reset")
+            }
+            Self::WebhookNodeRejectsPort => (node, arriving, plain, Way::Towards, REJECT_PORT),
+            Self::WebhookNodeProhibits => (node, arriving, plain, Way::Towards, PROHIBIT),
+            Self::WebhookNodeDropsInTc => return drop_in_tc(node, pod),
+            Self::PodVanishes => {
+                pod.unplug()?;
+                return Ok(Injected {
+                    net: node.clone(),
+                    undo: None,
+                });
+            }
+        };
+        let rule = |&ip| format!("{} {action}", packets(SocketAddr::new(ip, pod.port), way));
+        firewall(
+            net,
+            hooks,
+            &pod.addresses.iter().map(rule).collect::<Vec<_>>(),
+        )
+    }
+}
+
+const DROP_LARGE: &str = "meta length > 1300 drop";
+const REJECT_PORT: &str = "reject with icmpx type port-unreachable";
+const PROHIBIT: &str = "reject with icmpx type admin-prohibited";
+
+#[derive(Clone, Copy)]
+enum Way {
+    Towards,
+    From,
+}
+
+type Matcher = fn(SocketAddr, Way) -> String;
+
+fn plain(endpoint: SocketAddr, way: Way) -> String {
+    let (address, port) = (endpoint.ip(), endpoint.port());
+    let ip = Family::of(address).pick("ip", "ip6");
+    match way {
+        Way::Towards => format!("{ip} daddr {address} tcp dport {port}"),
+        Way::From => format!("{ip} saddr {address} tcp sport {port}"),
+    }
+}
+
+fn in_tunnel(endpoint: SocketAddr, way: Way) -> String {
+    /// The UDP, VXLAN and Ethernet headers.
+    const INNER_IP: u32 = 8 + 8 + 14;
+    let (source_offset, bytes, value) = match endpoint.ip() {
+        IpAddr::V4(address) => (12, 4, u128::from(address.to_bits())),
+        IpAddr::V6(address) => (8, 16, address.to_bits()),
+    };
+    let offset = match way {
+        Way::From => INNER_IP + source_offset,
+        Way::Towards => INNER_IP + source_offset + bytes,
+    };
+    format!(
+        "udp dport {VXLAN_PORT} @th,{},{} {value:#x}",
+        offset * 8,
+        bytes * 8
+    )
+}
+
+fn firewall(net: &Netns, hooks: &[&str], rules: &[String]) -> Result<Injected> {
+    static SERIAL: AtomicU32 = AtomicU32::new(0);
+    let table = format!("inet fault{}", SERIAL.fetch_add(1, Ordering::Relaxed));
+    let rules = rules.join("\n");
+    let chain =
+        |hook| format!("chain {hook} {{\ntype filter hook {hook} priority filter;\n{rules}\n}}");
+    let chains: Vec<_> = hooks.iter().map(chain).collect();
+    net.nft(&format!("table {table} {{\n{}\n}}", chains.join("\n")))?;
+    Ok(Injected {
+        net: net.clone(),
+        undo: Some(format!("nft delete table {table}")),
+    })
+}
+
+fn drop_in_tc(node: &Netns, pod: &Pod) -> Result<Injected> {
+    // Classic BPF, as tc reads it: return TC_ACT_SHOT for TCP, and let neighbour discovery pass.
+    let drop_tcp = |protocol_at| format!("4,48 0 0 {protocol_at},21 0 1 6,6 0 0 2,6 0 0 0");
+    let link = pod_link(pod.host_number.context("the pod is on the host network")?);
+    let commands = [
+        format!("qdisc add dev {link} clsact"),
+        format!(
+            "filter add dev {link} egress protocol ip bpf da bytecode '{}'",
+            drop_tcp(23)
+        ),
+        format!(
+            "filter add dev {link} egress protocol ipv6 bpf da bytecode '{}'",
+            drop_tcp(20)
+        ),
+    ];
+    node.tool(&["tc", "-batch", "-"], &commands.join("\n"))?;
+    Ok(Injected {
+        net: node.clone(),
+        undo: Some(format!("tc qdisc delete dev {link} clsact")),
+    })
+}

@@ -1,0 +1,60 @@
+//! The handshake completes, and the request fails.
+
+use super::{DEADLINE, EOF};
+use crate::fault::Fault;
+use crate::roles::review::Handler;
+use crate::scenario::{EVERY_NETWORK, ExpectedReply, Mode, Plot, Scenario};
+use crate::workload::Call;
+
+const UNACKED: &str = "established answered request_unacked";
+
+pub fn scenarios() -> Vec<Scenario> {
+    let pooled = |name, fault| {
+        Scenario::new(name)
+            .plot(Plot::Pooled)
+            .fault(fault)
+            .error(DEADLINE)
+    };
+    vec![
+        Scenario::new("slow-handler")
+            .call(Handler::Hang)
+            .error(DEADLINE)
+            .both_sides("established request_timeout")
+            .modes(EVERY_NETWORK),
+        Scenario::new("slow-handler-ignored")
+            .setup(|setup| setup.webhook.failure_policy = "Ignore")
+            .call(Handler::Hang)
+            .reply(ExpectedReply::FailedOpen)
+            .both_sides("established request_timeout"),
+        Scenario::new("dies-mid-request")
+            .call(Handler::Close)
+            .error(EOF)
+            .both_sides("established request_aborted")
+            .modes(EVERY_NETWORK),
+        pooled("pooled-connection-cut-off", Fault::NetworkDrops)
+            .outcomes(UNACKED, "established answered")
+            .modes([Mode::Iptables, Mode::Vxlan]),
+        pooled("pooled-request-dropped", Fault::WebhookNodeDrops)
+            .outcomes(UNACKED, "established answered packet_dropped")
+            .drop_reason("NETFILTER_DROP"),
+        // What the webhook's side makes of half a request is left open.
+        pooled(
+            "mtu-hole-on-pooled-connection",
+            Fault::MtuHoleTowardsWebhook,
+        )
+        .call(Call {
+            padding: 8000,
+            ..Call::default()
+        })
+        .outcomes(
+            UNACKED,
+            "established answered request_unacked|request_timeout|request_cancelled?",
+        ),
+        Scenario::new("http-500")
+            .call(Handler::InternalError)
+            .error("an error on the server"),
+        Scenario::new("http-404")
+            .call(Handler::NotFound)
+            .error("the server could not find the requested resource"),
+    ]
+}

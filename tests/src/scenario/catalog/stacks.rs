@@ -1,0 +1,73 @@
+//! The same cases for every TLS library and version: each frames its records in its own way.
+
+use super::{DEADLINE, EOF, RESET, UNKNOWN_AUTHORITY};
+use crate::roles::review::Handler;
+use crate::roles::tls_server::TlsVersion;
+use crate::scenario::{Plot, Scenario};
+use crate::workload::{Certificate, Stack, Tls};
+
+pub fn scenarios() -> Vec<Scenario> {
+    let stacks = [
+        ("go", Stack::Go),
+        ("openssl", Stack::OpenSsl),
+        ("rustls", Stack::Rustls),
+    ];
+    let versions = [("tls12", TlsVersion::V12), ("tls13", TlsVersion::V13)];
+    let mut scenarios = Vec::new();
+    for (stack_name, stack) in stacks {
+        for (version_name, version) in versions {
+            let tls = Tls {
+                stack,
+                version,
+                ..Tls::default()
+            };
+            scenarios.extend(cases(&format!("{stack_name}-{version_name}"), tls));
+        }
+    }
+    scenarios
+}
+
+fn cases(prefix: &str, tls: Tls) -> Vec<Scenario> {
+    let case = |name| Scenario::new(format!("{prefix}-{name}")).running(tls);
+    vec![
+        case("healthy")
+            .plot(Plot::Pooled)
+            .both_sides("established answered answered"),
+        case("closes-when-idle").running(Tls {
+            idle_seconds: 3,
+            ..tls
+        }),
+        case("slow")
+            .call(Handler::Hang)
+            .error(DEADLINE)
+            .both_sides("established request_timeout"),
+        case("slow-when-pooled")
+            .plot(Plot::Pooled)
+            .call(Handler::Hang)
+            .error(DEADLINE)
+            .both_sides("established answered request_timeout"),
+        case("closes-mid-request")
+            .call(Handler::Close)
+            .error(EOF)
+            .both_sides("established request_aborted"),
+        case("resets-mid-request")
+            .call(Handler::Reset)
+            .error(RESET)
+            .both_sides("established request_aborted"),
+        case("certificate-rejected")
+            .running(Tls {
+                certificate: Certificate::Untrusted,
+                ..tls
+            })
+            .error(UNKNOWN_AUTHORITY)
+            .both_sides("tls_cert_rejected"),
+        // Under TLS 1.3 the request races the alert, and may meet the closed socket first.
+        case("demands-client-certificate")
+            .running(Tls {
+                demands_client_certificate: true,
+                ..tls
+            })
+            .error("remote error: tls:|connection reset by peer|broken pipe")
+            .both_sides("tls_alert"),
+    ]
+}

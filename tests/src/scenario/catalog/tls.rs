@@ -1,0 +1,70 @@
+//! The connection is made, and the TLS handshake fails.
+
+use std::time::Duration;
+
+use super::{DEADLINE, EOF, RESET, UNKNOWN_AUTHORITY};
+use crate::fault::Fault;
+use crate::roles::raw_server::Behaviour;
+use crate::roles::tls_server::TlsVersion;
+use crate::scenario::{EVERY_NETWORK, Mode, Scenario};
+use crate::workload::{Certificate, Stack, Tls};
+
+pub fn scenarios() -> Vec<Scenario> {
+    let serving = |certificate| Tls {
+        certificate,
+        ..Tls::default()
+    };
+    let rejected = |name, certificate| {
+        Scenario::new(name)
+            .running(serving(certificate))
+            .both_sides("tls_cert_rejected")
+    };
+    // The API server closes a stalled handshake after 10 s, which must not count again.
+    let stalls = |name| {
+        Scenario::new(name)
+            .error(DEADLINE)
+            .both_sides("tls_timeout")
+            .watch_for(12)
+    };
+    vec![
+        Scenario::new("reset-after-hello")
+            .running(Behaviour::ResetAfterHello)
+            .error(RESET)
+            .both_sides("tls_reset")
+            .modes(EVERY_NETWORK),
+        Scenario::new("close-after-hello")
+            .running(Behaviour::CloseAfterHello)
+            .error(EOF)
+            .both_sides("tls_eof"),
+        Scenario::new("plain-http")
+            .running(Behaviour::PlainHttp)
+            .error("http: server gave HTTP response to HTTPS client")
+            .both_sides("not_tls"),
+        Scenario::new("tls11-only")
+            .running(Tls {
+                stack: Stack::Go,
+                version: TlsVersion::V11,
+                ..Tls::default()
+            })
+            .error("remote error: tls: protocol version not supported")
+            .both_sides("tls_alert"),
+        stalls("handshake-stalls").running(Behaviour::Stall),
+        stalls("handshake-stalls-long-timeout")
+            .running(Behaviour::Stall)
+            .setup(|setup| setup.webhook.timeout = Duration::from_secs(15))
+            .error("net/http: TLS handshake timeout"),
+        stalls("mtu-hole-towards-webhook")
+            .fault(Fault::MtuHoleTowardsWebhook)
+            .modes([Mode::Iptables, Mode::Vxlan]),
+        stalls("mtu-hole-from-webhook")
+            .running(serving(Certificate::Large))
+            .fault(Fault::MtuHoleFromWebhook),
+        rejected("wrong-ca-bundle", Certificate::Untrusted)
+            .error(UNKNOWN_AUTHORITY)
+            .modes(EVERY_NETWORK),
+        rejected("expired-certificate", Certificate::Expired)
+            .error("x509: certificate has expired or is not yet valid"),
+        rejected("wrong-name", Certificate::WrongName)
+            .error("x509: certificate is valid for webhook.elsewhere.svc, not"),
+    ]
+}
