@@ -1,0 +1,65 @@
+//! The chart and the image under real kubelets, used as from a laptop.
+//!
+//! The tests share one cluster and one release, so they run one at a time. Each first brings the
+//! release to the state it needs, and those that leave it in another come last.
+
+mod clients;
+mod cluster;
+mod install;
+mod laptop;
+mod proxy;
+mod rights;
+mod runtime;
+mod webhook;
+
+use std::process::ExitCode;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use libtest_mimic::{Arguments, Trial};
+use webhook_trace_lab::{roles, sandbox};
+
+use cluster::Cluster;
+
+static CLUSTER: LazyLock<Result<Cluster>> = LazyLock::new(Cluster::start);
+
+macro_rules! trials {
+    ($($module:ident::$test:ident),* $(,)?) => {
+        vec![$(trial(concat!("kubelet::", stringify!($test)), $module::$test)),*]
+    };
+}
+
+fn trial(name: &str, test: fn(&Cluster) -> Result<()>) -> Trial {
+    Trial::test(name, move || {
+        let cluster = CLUSTER
+            .as_ref()
+            .map_err(|error| format!("no cluster: {error:#}"))?;
+        Ok(test(cluster).map_err(|error| format!("{error:#}"))?)
+    })
+}
+
+fn main() -> Result<ExitCode> {
+    roles::play_if_asked();
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads = Some(1);
+    if !arguments.list {
+        sandbox::enter()?;
+    }
+    let trials = trials![
+        install::every_node_serves_metrics_with_all_hooks_attached,
+        install::values_for_other_platforms_are_valid_and_mistakes_are_not,
+        clients::a_viewer_sees_both_sides_of_a_broken_pod,
+        clients::it_works_as_a_kubectl_plugin,
+        clients::an_exec_plugin_and_a_proxy_work,
+        clients::following_survives_a_broken_port_forward,
+        clients::following_survives_the_restart_of_an_agent,
+        clients::an_unreachable_agent_is_shown,
+        rights::roles_grant_no_more_than_is_needed,
+        rights::an_agent_confined_to_its_container_refuses_to_start,
+        rights::every_capability_is_needed,
+        install::agents_reach_the_api_server_with_no_service_address,
+        install::uninstalling_leaves_no_program_in_the_kernel,
+        install::the_plain_manifest_installs,
+    ];
+    Ok(libtest_mimic::run(&arguments, trials).exit_code())
+}
