@@ -1,1 +1,54 @@
-fn main() {}
+//! End-to-end tests: the built `webhook-trace`, on a real kernel, against a real API server.
+//!
+//! They know the product only by its commands, events and metrics.
+
+mod backends;
+mod callers;
+mod endpoints;
+mod events;
+mod lab;
+mod late_agent;
+mod latency;
+mod listeners;
+mod metrics;
+mod quiet;
+mod scenarios;
+mod socket_balancer;
+mod standalone;
+mod startup;
+mod support;
+
+use std::process::ExitCode;
+
+use libtest_mimic::Arguments;
+use webhook_trace_lab::{roles, sandbox};
+
+fn main() -> ExitCode {
+    roles::play_if_asked();
+    lab::be_victim_if_asked();
+
+    let arguments = Arguments::from_args();
+    if !arguments.list
+        && let Err(error) = sandbox::enter()
+    {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    let tests = [
+        backends::tests(),
+        callers::tests(),
+        endpoints::tests(),
+        events::tests(),
+        lab::tests(),
+        late_agent::tests(),
+        latency::tests(),
+        listeners::tests(),
+        metrics::tests(),
+        quiet::tests(),
+        scenarios::tests(),
+        socket_balancer::tests(),
+        standalone::tests(),
+        startup::tests(),
+    ];
+    support::run(arguments, tests.into_iter().flatten().collect())
+}

@@ -11,5 +11,6 @@ pub mod roles;
 pub mod sandbox;
 pub mod scenario;
 pub mod site;
+pub mod socket_balancer;
 pub mod wait;
 pub mod workload;

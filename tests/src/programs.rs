@@ -50,3 +50,14 @@ pub fn python() -> Result<PathBuf> {
     let path = String::from_utf8(output.stdout)?.trim().into();
     Ok(FOUND.get_or_init(|| path).clone())
 }
+
+/// Copies an executable. Another process does the writing: a descriptor that one of our threads
+/// had open would leak into a child of another, and make the copy "busy".
+pub fn copy(program: &Path, to: &Path) -> Result<()> {
+    let status = Command::new("install")
+        .arg("-m755")
+        .args([program, to])
+        .status()?;
+    ensure!(status.success(), "cannot copy {}", program.display());
+    Ok(())
+}

@@ -105,6 +105,10 @@ impl Agent {
 
     /// The events of `backend` that `events --follow` has printed so far.
     pub fn events(&self, backend: &str) -> Result<Vec<Event>> {
+        self.events_where(|event| event.backend == backend)
+    }
+
+    pub fn events_where(&self, wanted: impl Fn(&Event) -> bool) -> Result<Vec<Event>> {
         self.process
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -113,7 +117,7 @@ impl Agent {
         Ok(feed
             .read()?
             .iter()
-            .filter(|event| event.backend == backend)
+            .filter(|event| wanted(event))
             .cloned()
             .collect())
     }
@@ -138,23 +142,34 @@ impl Agent {
 
     /// What the status says of each endpoint of `backend`, if the agent knows that backend.
     pub fn endpoints(&self, backend: &str) -> Result<Option<Vec<Value>>> {
-        let status = self.status()?;
-        let mut backends = status["backends"].as_array().into_iter().flatten();
-        let entry = backends.find(|entry| entry["backend"] == backend);
-        Ok(entry.and_then(|entry| entry["endpoints"].as_array().cloned()))
+        Ok(self.backend_status(backend)?["endpoints"]
+            .as_array()
+            .cloned())
     }
 
+    /// `addresses` are those of endpoints, or of the Service.
     pub fn wait_until_watching(&self, backend: &str, addresses: &[SocketAddr]) -> Result<()> {
         wait::until(
             &format!("{} to watch {backend} at {addresses:?}", self.node.name()),
             || {
-                Ok(self.endpoints(backend)?.is_some_and(|endpoints| {
-                    let watched =
-                        |address: String| endpoints.iter().any(|e| e["address"] == address);
-                    addresses.iter().map(SocketAddr::to_string).all(watched)
-                }))
+                let status = self.backend_status(backend)?;
+                let list = |key| status[key].as_array().into_iter().flatten();
+                let endpoints = list("endpoints").map(|endpoint| &endpoint["address"]);
+                let watched: Vec<_> = endpoints.chain(list("service_addresses")).collect();
+                let is_watched =
+                    |address: &SocketAddr| watched.contains(&&Value::from(address.to_string()));
+                Ok(!status.is_null() && addresses.iter().all(is_watched))
             },
         )
+    }
+
+    fn backend_status(&self, backend: &str) -> Result<Value> {
+        let status = self.status()?;
+        let mut backends = status["backends"].as_array().into_iter().flatten();
+        Ok(backends
+            .find(|entry| entry["backend"] == backend)
+            .cloned()
+            .unwrap_or_default())
     }
 
     /// Fetches `path` from one of [`Self::ports`], and fails on any status but success.

@@ -49,8 +49,8 @@ impl Api {
     }
 
     /// Applies a JSON merge patch.
-    pub fn patch(&self, path: &str, patch: &Value) -> Result<Value> {
-        self.json("PATCH", path, Some(patch))
+    pub fn patch(&self, path: &str, changes: &Value) -> Result<Value> {
+        self.json("PATCH", path, Some(changes))
     }
 
     pub fn delete(&self, path: &str) -> Result<()> {

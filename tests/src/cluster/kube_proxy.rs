@@ -59,32 +59,38 @@ impl KubeProxy {
     /// Waits until the Service `namespace/name` leads to all of `endpoints`, or, given none,
     /// until it is rejected.
     pub fn wait_for(&self, service: &str, endpoints: &[IpAddr]) -> Result<()> {
+        let comment = format!("\"{service}:");
+        let rejects = |line: &str| {
+            line.contains(&comment) && (line.contains("REJECT") || line.contains("reject-chain"))
+        };
+        let leads_to = |line: &str, endpoint: &IpAddr| match self.mode {
+            ProxyMode::Iptables => {
+                let host =
+                    Family::of(*endpoint).pick(format!(" {endpoint}:"), format!("[{endpoint}]:"));
+                line.contains(&comment) && line.contains(&host)
+            }
+            // chain endpoint-HASH-namespace/name/tcp/port__address/number
+            ProxyMode::Nftables => (line.trim().strip_prefix("chain endpoint-"))
+                .and_then(|chain| {
+                    chain
+                        .split_once('-')?
+                        .1
+                        .strip_prefix(service)?
+                        .strip_prefix('/')
+                })
+                .is_some_and(|rest| rest.contains(&format!("__{endpoint}/").replace(':', "."))),
+        };
         wait::until(
             &format!("kube-proxy to route {service} to {endpoints:?}"),
             || {
                 let rules = self
                     .rules
                     .get(|| read_rules(&self.net, self.mode, self.families))?;
-                let (port_follows, path_follows) = (format!("{service}:"), format!("{service}/"));
-                let own: Vec<_> = rules
-                    .lines()
-                    .filter(|line| line.contains(&port_follows) || line.contains(&path_follows))
-                    .collect();
-                let rejected =
-                    |line: &&str| line.contains("REJECT") || line.contains("reject-chain");
-                let leads_to = |endpoint: &IpAddr| {
-                    let spellings = match self.mode {
-                        ProxyMode::Iptables => {
-                            [format!(" {endpoint}:"), format!("[{endpoint}]:")].to_vec()
-                        }
-                        ProxyMode::Nftables => vec![format!("__{endpoint}/").replace(':', ".")],
-                    };
-                    own.iter()
-                        .any(|line| spellings.iter().any(|text| line.contains(text)))
-                };
                 Ok(match endpoints {
-                    [] => own.iter().any(rejected),
-                    _ => endpoints.iter().all(leads_to),
+                    [] => rules.lines().any(rejects),
+                    _ => endpoints
+                        .iter()
+                        .all(|to| rules.lines().any(|line| leads_to(line, to))),
                 })
             },
         )

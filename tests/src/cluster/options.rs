@@ -6,7 +6,7 @@ use super::Family;
 pub struct Options {
     pub proxy_mode: ProxyMode,
     pub pod_network: PodNetwork,
-    /// The API server dials endpoints itself instead of ClusterIPs, as on EKS and OpenShift.
+    /// The API server dials endpoints itself instead of ClusterIPs, as on EKS.
     pub aggregator_routing: bool,
     /// The first is the cluster's primary family.
     pub families: &'static [Family],

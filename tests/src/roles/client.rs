@@ -10,8 +10,11 @@ use anyhow::{Context, Result};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde::{Deserialize, Serialize};
 
+use super::Role;
 use super::raw_server::reset_on_close;
 use super::tls_server::{provider, read_message, roots};
+use crate::host::{Finished, Host};
+use crate::{programs, sandbox};
 
 #[derive(Deserialize, Serialize)]
 pub struct Config {
@@ -29,7 +32,16 @@ pub enum Action {
     Get { server_name: String, ca: PathBuf },
 }
 
-pub fn run(config: &Config) -> Result<()> {
+impl Config {
+    /// Runs the client on `host`, as a process named `name`.
+    pub fn run_as(self, name: &str, host: &Host) -> Result<Finished> {
+        let dir = tempfile::tempdir_in(&sandbox::scratch()?.dir)?;
+        let program = programs::alias(&std::env::current_exe()?, name, dir.path())?;
+        host.run(Role::Client(self).command_as(&program)?)
+    }
+}
+
+pub(super) fn run(config: &Config) -> Result<()> {
     let limit = Duration::from_secs(5);
     let socket = TcpStream::connect_timeout(&config.to, limit)?;
     socket.set_read_timeout(Some(limit))?;

@@ -1,4 +1,4 @@
-//! What a webhook answers. The Go and OpenSSL servers under `servers/` follow the same rules.
+//! What a webhook answers. The Go and OpenSSL servers know `Allow`, `Hang`, `Close` and `Reset`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,9 +12,9 @@ pub enum Handler {
     Allow,
     /// Allows, and closes the connection, so that the next call has to dial.
     AllowAndClose,
+    /// Allows after a second.
+    AllowLate,
     Deny,
-    /// Denies after half a second.
-    DenyLate,
     /// Never answers.
     Hang,
     /// Closes with FIN instead of answering.
@@ -31,7 +31,7 @@ pub(super) fn handler_for(review: &Value, pod: &str) -> Handler {
     Handler::deserialize(data.get(pod).unwrap_or(&data["handler"])).unwrap_or_default()
 }
 
-/// Answers an AdmissionReview or a ConversionReview.
+/// Answers an admission or a conversion review.
 pub(super) fn answer(review: &Value, allowed: bool, pod: &str) -> Value {
     let request = &review["request"];
     let response = if let Some(objects) = request["objects"].as_array() {

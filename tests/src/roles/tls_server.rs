@@ -104,9 +104,9 @@ fn converse(mut stream: Stream, pod: &str) -> Result<()> {
         let (status, body) = match handler {
             Handler::Allow | Handler::AllowAndClose => verdict(true),
             Handler::Deny => verdict(false),
-            Handler::DenyLate => {
-                std::thread::sleep(Duration::from_millis(500));
-                verdict(false)
+            Handler::AllowLate => {
+                std::thread::sleep(Duration::from_secs(1));
+                verdict(true)
             }
             Handler::InternalError => ("500 Internal Server Error", "it broke".to_owned()),
             Handler::NotFound => ("404 Not Found", "no such path".to_owned()),

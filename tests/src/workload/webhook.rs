@@ -1,4 +1,4 @@
-//! A webhook configuration with one webhook, which gates only ConfigMaps that carry its label.
+//! A webhook configuration with one webhook, which gates only a ConfigMap that has its label.
 
 use std::time::Duration;
 

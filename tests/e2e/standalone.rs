@@ -1,0 +1,118 @@
+//! `agent --target`, with no cluster at all.
+
+use std::net::SocketAddr;
+
+use anyhow::{Result, ensure};
+use webhook_trace_lab::agent::{Agent, Ports};
+use webhook_trace_lab::cluster::{Authority, NodeId, Subject};
+use webhook_trace_lab::host::{Process, command};
+use webhook_trace_lab::programs;
+use webhook_trace_lab::roles::Role;
+use webhook_trace_lab::roles::client::Action;
+use webhook_trace_lab::roles::tls_server::{Config, TlsVersion};
+use webhook_trace_lab::site::Site;
+
+use crate::support::{
+    LoneNode, Pace, Side, Test, ensure_eq, expect, expect_silence, only, settle, tests,
+};
+
+pub fn tests() -> Vec<Test> {
+    tests![alone(Pace::Heavy): traces_targets, runs_from_any_directory, ignores_a_twin_on_the_same_kernel]
+}
+
+/// Starts an HTTPS server, and returns it with a request that it answers.
+fn serve(site: &Site, node: &LoneNode, listen: SocketAddr) -> Result<(Process, Action)> {
+    let (authority, ca) = (Authority::new("ca")?, site.dir.join("ca.crt"));
+    std::fs::write(&ca, authority.pem())?;
+    let server_name = "target.lab.test".to_owned();
+    let subject = Subject {
+        common_name: "target",
+        names: vec![server_name.clone()],
+        ..Subject::default()
+    };
+    let role = Role::TlsServer(Config {
+        pod: String::new(),
+        listen,
+        identity: authority.issue(subject, &site.dir)?,
+        version: TlsVersion::V13,
+        client_ca: None,
+        idle_seconds: 60,
+        http2: false,
+    });
+    let mut server = node.0.host.spawn("server", role.command()?)?;
+    server.wait_for_output("ready")?;
+    Ok((server, Action::Get { server_name, ca }))
+}
+
+fn traces_targets(site: &Site) -> Result<()> {
+    let node = LoneNode::boot(site, NodeId::Cp)?;
+    let targets = [
+        ("open", "127.0.0.1:8443".parse()?),
+        ("closed", "127.0.0.1:8444".parse()?),
+        ("closed6", "[::1]:8444".parse()?),
+        // The node has no route to anything but loopback.
+        ("unrouted", "10.244.9.9:8443".parse()?),
+    ];
+    let agent = node.agent(&targets)?;
+    let (_server, get) = serve(site, &node, targets[0].1)?;
+    node.dial(targets[0].1, get)?.success()?;
+    for (_, address) in &targets[1..] {
+        ensure!(!node.dial(*address, Action::Connect)?.status.success());
+    }
+
+    for side in Side::BOTH {
+        expect(&[&agent], "open", side, "established answered")?;
+    }
+    for (name, address) in &targets[1..3] {
+        let [caller, webhook] = Side::BOTH.map(|side| expect(&[&agent], name, side, "refused"));
+        let (caller, webhook) = (caller?, webhook?);
+        let refusal = only(&caller, "refused")?;
+        ensure_eq!(refusal.connection, only(&webhook, "refused")?.connection);
+        ensure_eq!(refusal.dialed, Some(*address));
+        ensure_eq!(refusal.caller.process.as_deref(), Some("client"));
+        ensure!(refusal.webhooks.is_empty(), "{refusal:?}");
+    }
+    expect(&[&agent], "unrouted", Side::Caller, "unreachable").map(drop)
+}
+
+fn runs_from_any_directory(site: &Site) -> Result<()> {
+    let node = LoneNode::boot(site, NodeId::Cp)?;
+    let (elsewhere, target) = (site.dir.join("elsewhere"), "127.0.0.1:8443".parse()?);
+    std::fs::create_dir(&elsewhere)?;
+    programs::copy(&programs::product()?, &elsewhere.join("webhook-trace"))?;
+    let mut agent = command("./webhook-trace");
+    agent
+        .args(node.agent_command(&[("closed", target)])?.get_args())
+        .current_dir(elsewhere);
+    let agent = Agent::start(&node.0, Ports::DEFAULT, agent)?;
+    node.dial(target, Action::Connect)?;
+    expect(&[&agent], "closed", Side::Caller, "refused").map(drop)
+}
+
+/// Tracepoints fire for the whole kernel, and the twin uses the very same addresses.
+fn ignores_a_twin_on_the_same_kernel(site: &Site) -> Result<()> {
+    let (busy, idle) = (
+        LoneNode::boot(site, NodeId::Worker1)?,
+        LoneNode::boot(site, NodeId::Worker2)?,
+    );
+    let targets = [
+        ("closed", "127.0.0.1:8443".parse()?),
+        ("walled", "127.0.0.1:8444".parse()?),
+    ];
+    let (busy_agent, idle_agent) = (busy.agent(&targets)?, idle.agent(&targets)?);
+    busy.0.host.net.nft(
+        "table inet wall {\nchain output {\ntype filter hook output priority filter;\ntcp dport 8444 drop\n}\n}",
+    )?;
+    for (_, address) in targets {
+        busy.dial(address, Action::Connect)?;
+    }
+    settle();
+    expect(&[&busy_agent], "closed", Side::Caller, "refused")?;
+    expect(&[&busy_agent], "walled", Side::Caller, "syn_dropped")?;
+    for (name, _) in targets {
+        Side::BOTH
+            .into_iter()
+            .try_for_each(|side| expect_silence(&idle_agent, name, side))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Runs tests side by side on shared clusters, one cluster after another.
+//!
+//! A cluster starts when the first selected test needs it, and stops after the last.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Result, anyhow};
+use libtest_mimic::{Arguments, Trial};
+use webhook_trace_lab::scenario::Mode;
+use webhook_trace_lab::site::Site;
+
+use super::Cluster;
+
+/// Tests mostly wait for timeouts, so far more can run than there are cores.
+const THREADS: usize = 48;
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Pace {
+    /// Measures time, so it runs before the crowd.
+    Timed,
+    /// Starts processes that need much CPU, which would upset the crowd's timeouts.
+    Heavy,
+    /// Sleeps for long, so later tests do not wait for it.
+    Lingering,
+    Crowd,
+}
+
+type Work = Box<dyn FnOnce(&Schedule) -> Result<()> + Send>;
+type Stage = (Option<Mode>, Pace);
+
+pub struct Test {
+    name: String,
+    mode: Option<Mode>,
+    pace: Pace,
+    work: Work,
+}
+
+impl Test {
+    pub fn on(
+        mode: Mode,
+        pace: Pace,
+        name: &str,
+        test: impl FnOnce(&Cluster) -> Result<()> + Send + 'static,
+    ) -> Self {
+        Self {
+            name: format!("{}::{name}", mode.name()),
+            mode: Some(mode),
+            pace,
+            work: Box::new(move |schedule| test(&*schedule.cluster(mode)?)),
+        }
+    }
+
+    /// A test that gets an empty site instead of a cluster.
+    pub fn alone(pace: Pace, name: &str, test: fn(&Site) -> Result<()>) -> Self {
+        let site = name.replace("::", "-");
+        Self {
+            name: name.to_owned(),
+            mode: None,
+            pace,
+            work: Box::new(move |_| test(&Site::create(&site)?)),
+        }
+    }
+}
+
+type Started = Result<Arc<Cluster>, String>;
+
+#[derive(Default)]
+struct Schedule {
+    unfinished: Mutex<BTreeMap<Stage, usize>>,
+    progress: Condvar,
+    clusters: Mutex<BTreeMap<Mode, Started>>,
+}
+
+impl Schedule {
+    fn cluster(&self, mode: Mode) -> Result<Arc<Cluster>> {
+        let start = || {
+            Cluster::start(mode)
+                .map(Arc::new)
+                .map_err(|error| format!("{error:#}"))
+        };
+        let started = lock(&self.clusters)
+            .entry(mode)
+            .or_insert_with(start)
+            .clone();
+        started.map_err(|error| anyhow!("the cluster did not start: {error}"))
+    }
+
+    fn wait_for_turn(&self, stage: Stage) -> Turn<'_> {
+        let held_up = |unfinished: &mut BTreeMap<Stage, usize>| {
+            let mut earlier = unfinished.range(..stage);
+            earlier.any(|((_, pace), count)| *count > 0 && *pace != Pace::Lingering)
+        };
+        drop(self.progress.wait_while(lock(&self.unfinished), held_up));
+        Turn {
+            schedule: self,
+            stage,
+        }
+    }
+}
+
+/// Ends a test's turn even if it panics.
+struct Turn<'a> {
+    schedule: &'a Schedule,
+    stage: Stage,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut unfinished = lock(&self.schedule.unfinished);
+        *unfinished.entry(self.stage).or_default() -= 1;
+        let (mode, _) = self.stage;
+        let in_use = unfinished
+            .iter()
+            .any(|((other, _), count)| *other == mode && *count > 0);
+        drop(unfinished);
+        if let Some(mode) = mode.filter(|_| !in_use) {
+            lock(&self.schedule.clusters).remove(&mode);
+        }
+        self.schedule.progress.notify_all();
+    }
+}
+
+pub fn run(mut arguments: Arguments, mut tests: Vec<Test>) -> ExitCode {
+    arguments.test_threads.get_or_insert(THREADS);
+    // Threads take tests in this order, so none waits for a test that has no thread.
+    tests.sort_by_key(|test| (test.mode, test.pace));
+    let schedule = Arc::new(Schedule::default());
+    let mut trials = Vec::new();
+    for Test {
+        name,
+        mode,
+        pace,
+        work,
+    } in tests
+    {
+        let shared = Arc::clone(&schedule);
+        let trial = Trial::test(name, move || {
+            let _turn = shared.wait_for_turn((mode, pace));
+            work(&shared).map_err(|error| format!("{error:#}").into())
+        });
+        if !arguments.is_filtered_out(&trial) {
+            *lock(&schedule.unfinished).entry((mode, pace)).or_default() += 1;
+        }
+        trials.push(trial);
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,39 @@
+//! What the tests have in common.
+
+mod cluster;
+mod harness;
+mod lone_node;
+mod observe;
+
+pub use cluster::{Cluster, allowed, fails};
+pub use harness::{Pace, Test, run};
+pub use lone_node::LoneNode;
+pub use observe::{Side, expect, expect_silence, only, settle};
+
+/// Fails the test with both values unless they are equal.
+macro_rules! ensure_eq {
+    ($actual:expr, $expected:expr) => {
+        match (&$actual, &$expected) {
+            (actual, expected) => anyhow::ensure!(
+                actual == expected,
+                "{}:{}: `{}` is {actual:?}, not {expected:?}",
+                file!(),
+                line!(),
+                stringify!($actual)
+            ),
+        }
+    };
+}
+
+/// Lists test functions under their module's name, as `Test::$constructor(arguments…, name, function)`.
+macro_rules! tests {
+    ($constructor:ident($($argument:expr),*): $($function:ident),+ $(,)?) => {{
+        let module = module_path!().trim_start_matches("e2e::");
+        let test = |name, function: fn(&_) -> anyhow::Result<()>| {
+            $crate::support::Test::$constructor($($argument,)* &format!("{module}::{name}"), function)
+        };
+        vec![$(test(stringify!($function), $function)),+]
+    }};
+}
+
+pub(crate) use {ensure_eq, tests};
