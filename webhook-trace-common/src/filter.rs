@@ -1,0 +1,64 @@
+//! The early exit: two bitmaps that turn away unrelated traffic without a hash lookup.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::address::Address;
+
+const ADDRESS_BITS: u32 = 18;
+
+/// May say yes to an address that nobody watches, never no to one that is watched.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Filter {
+    ports: [u8; 1 << 13],
+    /// For busy shared ports such as 443: a hash of the port and the address's last word.
+    addresses: [u8; 1 << (ADDRESS_BITS - 3)],
+}
+
+impl Filter {
+    pub fn add(&mut self, address: &Address) {
+        let port = address.port as u16;
+        self.ports[usize::from(port >> 3)] |= 1 << (port & 7);
+        let bit = address_bit(address.ip[3], port);
+        self.addresses[bit >> 3] |= 1 << (bit & 7);
+    }
+
+    #[inline(always)]
+    pub fn has_port(&self, port: u16) -> bool {
+        self.ports[usize::from(port >> 3)] >> (port & 7) & 1 != 0
+    }
+
+    #[inline(always)]
+    pub fn has(&self, last_word: u32, port: u16) -> bool {
+        let bit = address_bit(last_word, port);
+        self.addresses[bit >> 3] >> (bit & 7) & 1 != 0
+    }
+
+    #[inline(always)]
+    pub fn has_address(&self, address: &Address) -> bool {
+        let port = address.port as u16;
+        self.has_port(port) && self.has(address.ip[3], port)
+    }
+}
+
+#[inline(always)]
+fn address_bit(last_word: u32, port: u16) -> usize {
+    let word = u64::from(last_word) << 16 | u64::from(port);
+    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - ADDRESS_BITS)) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passes_the_watched_and_few_others() {
+        let mut filter = Filter::zeroed();
+        let pod = |n| Address::v4(0x0af4_0000 + n, 443);
+        (0..1_000).for_each(|n| filter.add(&pod(n)));
+        assert!((0..1_000).all(|n| filter.has_address(&pod(n))));
+        assert!(!filter.has_port(444));
+        let strays = (1_000..101_000).filter(|&n| filter.has_address(&pod(n)));
+        assert!(strays.count() < 1_000);
+    }
+}

@@ -1,0 +1,181 @@
+//! IPv4, IPv6, VXLAN and TCP headers.
+
+use crate::address::Address;
+
+const HOP_BY_HOP: u8 = 0;
+const TCP: u8 = 6;
+const UDP: u8 = 17;
+
+/// A packet, from its IP header on. In the kernel it can only be read through helpers.
+pub trait Bytes {
+    /// How many bytes can be read.
+    fn size(&self) -> u32;
+
+    /// The eight bytes at `offset`, big-endian, if all of them exist.
+    fn word(&self, offset: u32) -> Option<u64>;
+
+    /// Like [`word`](Self::word), but what lies past the end reads as zero.
+    #[inline(always)]
+    fn padded_word(&self, offset: u32) -> Option<u64> {
+        let from = offset.min(self.size().checked_sub(8)?);
+        let excess = offset - from;
+        if excess >= 8 {
+            return None;
+        }
+        Some(self.word(from)? << (excess * 8))
+    }
+}
+
+impl Bytes for &[u8] {
+    fn size(&self) -> u32 {
+        self.len() as u32
+    }
+
+    fn word(&self, offset: u32) -> Option<u64> {
+        let bytes = self.get(offset as usize..)?.first_chunk()?;
+        Some(u64::from_be_bytes(*bytes))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Segment {
+    pub source: Address,
+    pub destination: Address,
+    pub seq: u32,
+    pub ack: u32,
+    pub tcp_at: u32,
+    pub payload_at: u32,
+    pub payload_len: u32,
+    pub flags: u32,
+}
+
+/// What an IP header carries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Carried {
+    Tcp,
+    Udp,
+    Other,
+}
+
+impl Segment {
+    pub const FIN: u32 = 0x01;
+    pub const SYN: u32 = 0x02;
+    pub const RST: u32 = 0x04;
+    pub const ACK: u32 = 0x10;
+
+    #[inline(always)]
+    pub const fn has(&self, flags: u32) -> bool {
+        self.flags & flags != 0
+    }
+
+    /// The first packet of a dial.
+    #[inline(always)]
+    pub const fn is_syn(&self) -> bool {
+        self.flags & (Self::SYN | Self::ACK | Self::RST) == Self::SYN
+    }
+
+    #[inline(always)]
+    pub const fn end(&self) -> u32 {
+        self.seq.wrapping_add(self.payload_len)
+    }
+
+    /// Fills in `self` from a TCP packet, in place to spare the eBPF stack. False for any other.
+    #[inline(always)]
+    pub fn read(&mut self, bytes: &impl Bytes) -> bool {
+        self.read_at(bytes, 0) == Carried::Tcp
+    }
+
+    /// As [`read`](Self::read), but also looks inside a VXLAN packet, on whatever UDP port.
+    #[inline(always)]
+    pub fn read_tunnelled(&mut self, bytes: &impl Bytes) -> bool {
+        match self.read_at(bytes, 0) {
+            Carried::Udp => inner_ip_at(bytes, self.tcp_at)
+                .is_some_and(|at| self.read_at(bytes, at) == Carried::Tcp),
+            carried => carried == Carried::Tcp,
+        }
+    }
+
+    #[inline(never)]
+    fn read_at(&mut self, bytes: &impl Bytes, at: u32) -> Carried {
+        match self.read_ip(bytes, at) {
+            Some((TCP, end)) if self.read_tcp(bytes, end).is_some() => Carried::Tcp,
+            Some((UDP, _)) => Carried::Udp,
+            _ => Carried::Other,
+        }
+    }
+
+    /// Gives the protocol, and where the packet ends.
+    #[inline(always)]
+    fn read_ip(&mut self, bytes: &impl Bytes, at: u32) -> Option<(u8, u32)> {
+        let first = bytes.word(at)?;
+        let (protocol, end) = match first >> 60 {
+            4 => {
+                let is_later_fragment = first & 0x1fff != 0;
+                let header_len = (first >> 56 & 0xf) as u32 * 4;
+                if is_later_fragment || header_len < 20 {
+                    return None;
+                }
+                let second = bytes.word(at + 8)?;
+                self.source = Address::v4(second as u32, 0);
+                self.destination = Address::v4((bytes.word(at + 16)? >> 32) as u32, 0);
+                self.tcp_at = at + header_len;
+                ((second >> 48) as u8, at + u32::from((first >> 32) as u16))
+            }
+            6 => {
+                self.source = read_v6(bytes, at + 8)?;
+                self.destination = read_v6(bytes, at + 24)?;
+                self.tcp_at = at + 40;
+                let end = self.tcp_at + u32::from((first >> 16) as u16);
+                let mut protocol = (first >> 8) as u8;
+                if protocol == HOP_BY_HOP {
+                    let options = bytes.word(self.tcp_at)?;
+                    protocol = (options >> 56) as u8;
+                    self.tcp_at += (u32::from((options >> 48) as u8) + 1) * 8;
+                }
+                (protocol, end)
+            }
+            _ => return None,
+        };
+        // BIG TCP writes a length of zero into packets over 64 KiB.
+        Some((
+            protocol,
+            if end <= self.tcp_at {
+                bytes.size()
+            } else {
+                end
+            },
+        ))
+    }
+
+    #[inline(always)]
+    fn read_tcp(&mut self, bytes: &impl Bytes, end: u32) -> Option<()> {
+        let first = bytes.word(self.tcp_at)?;
+        self.source.port = (first >> 48) as u32;
+        self.destination.port = u32::from((first >> 32) as u16);
+        self.seq = first as u32;
+        let second = bytes.word(self.tcp_at + 8)?;
+        self.ack = (second >> 32) as u32;
+        self.flags = u32::from((second >> 16) as u8);
+        let header_len = (second >> 28 & 0xf) as u32 * 4;
+        self.payload_at = self.tcp_at + header_len;
+        self.payload_len = end.checked_sub(self.payload_at)?;
+        (header_len >= 20).then_some(())
+    }
+}
+
+#[inline(always)]
+fn read_v6(bytes: &impl Bytes, at: u32) -> Option<Address> {
+    let (high, low) = (bytes.word(at)?, bytes.word(at + 8)?);
+    let ip = [high >> 32, high, low >> 32, low].map(|word| word as u32);
+    Some(Address::v6(ip, 0))
+}
+
+#[inline(always)]
+fn inner_ip_at(bytes: &impl Bytes, udp_at: u32) -> Option<u32> {
+    const HAS_NETWORK_ID: u64 = 0x08 << 56;
+    let ethernet_at = udp_at + 16;
+    if bytes.word(udp_at + 8)? & HAS_NETWORK_ID == 0 {
+        return None;
+    }
+    matches!(bytes.word(ethernet_at + 12)? >> 48, 0x0800 | 0x86dd).then_some(ethernet_at + 14)
+}

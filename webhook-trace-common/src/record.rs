@@ -1,0 +1,87 @@
+//! What the programs send to the agent through the ring buffer. No payload is in it.
+
+use bytemuck::{CheckedBitPattern, Pod, Zeroable};
+
+use crate::{
+    address::Address,
+    caller::{CallerKind, ProcessName},
+    outcome::Side,
+    target::Slot,
+};
+
+/// Who and what a connection is between.
+#[derive(Clone, Copy, Debug, CheckedBitPattern, Zeroable)]
+#[repr(C)]
+pub struct Origin {
+    /// Monotonic nanoseconds, as are all times here.
+    pub opened: u64,
+    pub process: ProcessName,
+    /// On the caller's side the socket's own address, on the webhook's what the packets say.
+    pub caller: Address,
+    /// The caller's address as it left the node, after any masquerading.
+    pub translated: Address,
+    pub dialed: Address,
+    /// Where the packets go. Still the ClusterIP if they are translated later.
+    pub destination: Address,
+    pub slot: Slot,
+    /// The caller's initial sequence number, which both sides see alike.
+    pub connection: u32,
+    pub side: Side,
+    pub kind: CallerKind,
+}
+
+/// How one direction's data fared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Transfer {
+    pub sent: u32,
+    pub unacked: u32,
+    pub retransmits: u16,
+    pub largest_retransmit: u16,
+    /// Non-zero if later data was seen while earlier data was missing.
+    pub gap: u32,
+}
+
+/// What else was seen on the way to a verdict. Zero means nothing, throughout.
+#[derive(Clone, Copy, Debug, CheckedBitPattern, Zeroable)]
+#[repr(C)]
+pub struct Clues {
+    pub drop_reason: u32,
+    pub errno: u8,
+    /// The code of a TLS alert sent in the clear.
+    pub alert: u8,
+    pub alert_from: Side,
+    /// The minor number: 2 for TLS 1.2, 3 for TLS 1.3.
+    pub tls_version: u8,
+    /// The webhook asked for a client certificate (known for TLS 1.3).
+    pub client_auth: bool,
+}
+
+#[derive(Clone, Copy, Debug, CheckedBitPattern, Zeroable)]
+#[repr(C)]
+pub struct OutcomeRecord {
+    pub time: u64,
+    pub origin: Origin,
+    pub from_caller: Transfer,
+    pub from_webhook: Transfer,
+    pub clues: Clues,
+    /// Time spent in the stage.
+    pub took_us: u32,
+    /// A [`Verdict::code`](crate::outcome::Verdict::code).
+    pub verdict: u8,
+}
+
+/// Some socket on this kernel began or ceased to listen.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ListenRecord {
+    pub time: u64,
+    /// As `/proc/PID/net/tcp` shows it.
+    pub inode: u32,
+    pub listening: u32,
+}
+
+/// A deadline is waiting, so the agent should sweep. The three records differ in size.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct SweepRecord(pub u64);
