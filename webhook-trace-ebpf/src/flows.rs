@@ -1,0 +1,160 @@
+//! The flow table: keys, creation and removal.
+//!
+//! A caller's flow is keyed by its socket's cookie, which exists before the socket has a port and
+//! survives NAT. A webhook's is keyed by a hash of both addresses, as it begins before any socket.
+
+use aya_ebpf::maps::lpm_trie::Key;
+use webhook_trace_common::{
+    address::{Address, mix},
+    caller::CallerKind,
+    counters::Cell,
+    flow::Flow,
+    outcome::Side,
+    packet::Segment,
+    target::Target,
+};
+
+use crate::{
+    kernel::Sock,
+    maps::{ALIASES, API_SERVERS, FLOWS, TARGETS, TIMEOUTS, insert_zeroed, lookup, setting},
+    report,
+};
+
+/// Cookies count up from one, and never get this far.
+const HASHED: u64 = 1 << 63;
+const DEFAULT_TIMEOUT_MS: u32 = 10_000;
+
+#[inline(never)]
+pub fn webhook_key(caller: &Address, webhook: &Address) -> u64 {
+    webhook.hash_into(caller.hash_into(setting!(seed))) | HASHED
+}
+
+#[inline(never)]
+fn address_alias(caller: &Address) -> u64 {
+    caller.hash_into(setting!(seed)) | HASHED
+}
+
+#[inline(always)]
+pub fn get(key: u64) -> Option<&'static mut Flow> {
+    // SAFETY: the kernel keeps an element's memory valid for as long as a program runs. `Flow`
+    // says why another CPU may use it meanwhile.
+    FLOWS.get_ptr_mut(key).map(|flow| unsafe { &mut *flow })
+}
+
+/// The caller's flow that began with this sequence number.
+#[inline(always)]
+pub fn dial_by_seq(seq: u32) -> Option<&'static mut Flow> {
+    get(lookup(&ALIASES, &seq.into())?).filter(|flow| flow.origin.connection == seq)
+}
+
+/// The caller's flow whose socket has this address.
+#[inline(always)]
+pub fn dial_by_address(caller: &Address) -> Option<&'static mut Flow> {
+    get(lookup(&ALIASES, &address_alias(caller))?)
+}
+
+/// What is watched at `address`, for a socket in `netns`.
+#[inline(always)]
+pub fn target(address: &Address, netns: u32) -> Option<Target> {
+    let target = lookup(&TARGETS, address)?;
+    (netns == setting!(node_netns) || !address.is_loopback()).then_some(target)
+}
+
+#[inline(never)]
+pub fn create(
+    key: u64,
+    side: Side,
+    target: &Target,
+    netns: u32,
+    now: u64,
+) -> Option<&'static mut Flow> {
+    const EXISTS: i32 = -17;
+    match insert_zeroed(&FLOWS, &key) {
+        Ok(()) => {}
+        // Another CPU has just done the same.
+        Err(EXISTS) => return None,
+        Err(_) => {
+            report::add(Cell::FlowsFull);
+            return None;
+        }
+    }
+    let flow = get(key)?;
+    flow.origin.opened = now;
+    flow.origin.side = side;
+    flow.origin.slot = target.slot;
+    flow.target_flags = target.flags;
+    flow.netns = netns;
+    refresh_timeout(flow);
+    Some(flow)
+}
+
+/// A pooled connection outlives edits to `timeoutSeconds`.
+#[inline(always)]
+pub fn refresh_timeout(flow: &mut Flow) {
+    flow.timeout_ms = lookup(&TIMEOUTS, &flow.origin.slot).unwrap_or(DEFAULT_TIMEOUT_MS);
+}
+
+/// The webhook-side flow of a SYN: the one that it repeats, or a new one.
+#[inline(never)]
+pub fn for_syn(
+    key: u64,
+    syn: &Segment,
+    target: &Target,
+    netns: u32,
+    now: u64,
+) -> Option<&'static mut Flow> {
+    if let Some(flow) = get(key) {
+        if flow.origin.connection == syn.seq {
+            return Some(flow);
+        }
+        let _ = FLOWS.remove(key);
+    }
+    let flow = create(key, Side::Webhook, target, netns, now)?;
+    flow.origin.caller = syn.source;
+    flow.origin.connection = syn.seq;
+    identify_caller(flow);
+    Some(flow)
+}
+
+/// Without a process to go by: the dial's own flow knows best, and else the source address.
+#[inline(never)]
+pub fn identify_caller(flow: &mut Flow) {
+    let origin = &mut flow.origin;
+    if let Some(dial) = dial_by_seq(origin.connection) {
+        (origin.kind, origin.process) = (dial.origin.kind, dial.origin.process);
+    } else if API_SERVERS
+        .get(Key::new(128, origin.caller.ip.map(u32::to_be)))
+        .is_some()
+    {
+        origin.kind = CallerKind::ApiServer;
+    }
+}
+
+/// Makes a caller's flow findable without its socket. Failing costs only the reason for a drop.
+#[inline(never)]
+pub fn add_aliases(cookie: u64, flow: &mut Flow, sock: Sock, seq: u32) {
+    sock.read_local(&mut flow.origin.caller);
+    let _ = ALIASES.insert(u64::from(seq), cookie, 0);
+    let _ = ALIASES.insert(address_alias(&flow.origin.caller), cookie, 0);
+}
+
+#[inline(never)]
+pub fn remove(key: u64, flow: &Flow) {
+    if flow.origin.side == Side::Caller {
+        for alias in [
+            flow.origin.connection.into(),
+            address_alias(&flow.origin.caller),
+        ] {
+            if lookup(&ALIASES, &alias) == Some(key) {
+                let _ = ALIASES.remove(alias);
+            }
+        }
+    }
+    let _ = FLOWS.remove(key);
+}
+
+/// Names one SYN, however often it is sent.
+#[inline(always)]
+pub fn syn_id(key: u64, syn: &Segment) -> u64 {
+    mix(key, syn.seq.into())
+}

@@ -1,0 +1,84 @@
+//! `cgroup/connect4` and `connect6`: the only place that knows the dialling process, and the only
+//! sign of a dial that fails before it has a packet.
+
+use aya_ebpf::{
+    helpers::generated::bpf_get_socket_cookie, macros::cgroup_sock_addr, programs::SockAddrContext,
+};
+use aya_log_ebpf::debug;
+use webhook_trace_common::{
+    address::Address,
+    caller::{CallerKind, Dialler},
+    outcome::Side,
+    target::Target,
+};
+
+use super::ALLOW;
+use crate::{
+    flows,
+    kernel::{IPPROTO_TCP, Sock, address_of, now, process_name},
+    maps::{FILTER, setting},
+    report,
+};
+
+/// The verifier allows only whole, separate loads from the context.
+macro_rules! field {
+    ($context:expr, $($field:tt)+) => {
+        // SAFETY: the kernel hands the program a valid context.
+        unsafe { (&raw const (*$context.sock_addr).$($field)+).read_volatile() }
+    };
+}
+
+#[cgroup_sock_addr(connect4)]
+pub fn wt_connect4(context: SockAddrContext) -> i32 {
+    if let Some(port) = watched_port(&context) {
+        dial(
+            &context,
+            &Address::v4(u32::from_be(field!(context, user_ip4)), port),
+        );
+    }
+    ALLOW
+}
+
+#[cgroup_sock_addr(connect6)]
+pub fn wt_connect6(context: SockAddrContext) -> i32 {
+    if let Some(port) = watched_port(&context) {
+        let ip = [
+            field!(context, user_ip6[0]),
+            field!(context, user_ip6[1]),
+            field!(context, user_ip6[2]),
+            field!(context, user_ip6[3]),
+        ];
+        dial(&context, &Address::v6(ip.map(u32::from_be), port));
+    }
+    ALLOW
+}
+
+#[inline(always)]
+fn watched_port(context: &SockAddrContext) -> Option<u16> {
+    let port = u16::from_be(field!(context, user_port) as u16);
+    (FILTER.get(0)?.has_port(port) && field!(context, protocol) == IPPROTO_TCP).then_some(port)
+}
+
+#[inline(always)]
+fn dial(context: &SockAddrContext, dialed: &Address) -> Option<()> {
+    if !FILTER.get(0)?.has_address(dialed) {
+        return None;
+    }
+    let sock = Sock(address_of(field!(context, __bindgen_anon_1.sk)));
+    let netns = sock.netns();
+    let target = flows::target(dialed, netns)?;
+    // SAFETY: this helper takes the context of a `connect` program.
+    let cookie = unsafe { bpf_get_socket_cookie(context.sock_addr.cast()) };
+    let flow = flows::create(cookie, Side::Caller, &target, netns, now())?;
+    let dialler = Dialler {
+        process: process_name(),
+        lingers: sock.lingers(),
+        pod_to_service: netns != setting!(node_netns) && target.is(Target::SERVICE),
+    };
+    flow.origin.process = dialler.process;
+    flow.origin.kind = CallerKind::of(&dialler);
+    flow.origin.dialed = *dialed;
+    report::publish(flow);
+    debug!(context, "socket {} dials slot {}", cookie, target.slot.0);
+    Some(())
+}

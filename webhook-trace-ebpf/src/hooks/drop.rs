@@ -1,0 +1,210 @@
+//! `kfree_skb`: packets that this node's kernel discarded, and why.
+//!
+//! It fires for every network namespace of the kernel, and several nodes may share one. A drop is
+//! ours only in the node's own namespace, in that of a traced socket, or in a local endpoint's pod.
+
+use aya_ebpf::{bindings::BPF_NOEXIST, macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_log_ebpf::debug;
+use webhook_trace_common::{
+    flow::Flow, outcome::Side, packet::Segment, settings::DropClass, target::Target,
+};
+
+use crate::{
+    flows,
+    kernel::{Skb, address_of, now},
+    maps::{DROP_CLASSES, FILTER, REFUSALS, setting},
+    report,
+};
+
+struct Dropped {
+    segment: Segment,
+    skb: Skb,
+    now: u64,
+    netns: u32,
+    reason: u32,
+    class: DropClass,
+}
+
+impl Dropped {
+    #[inline(always)]
+    fn is_in_sight_of(&self, flow: &Flow) -> bool {
+        self.netns == setting!(node_netns) || self.netns == flow.netns
+    }
+}
+
+#[btf_tracepoint(function = "kfree_skb")]
+pub fn wt_drop(context: BtfTracePointContext) -> i32 {
+    observe(&context);
+    0
+}
+
+#[inline(always)]
+fn observe(context: &BtfTracePointContext) -> Option<()> {
+    let has_reasons = setting!(drop_reasons) != 0;
+    let reason: u32 = if has_reasons { context.arg(2) } else { 0 };
+    let class = match DROP_CLASSES.get(reason) {
+        Some(&class) if has_reasons => class,
+        _ => DropClass::OTHER,
+    };
+    if class == DropClass::HARMLESS {
+        return None;
+    }
+    let mut dropped = Dropped {
+        segment: Segment::default(),
+        skb: Skb(address_of(context.arg::<*const u8>(0))),
+        now: 0,
+        netns: 0,
+        reason,
+        class,
+    };
+    let headers = dropped.skb.headers();
+    if !dropped.segment.read_tunnelled(&headers) {
+        return None;
+    }
+    let filter = FILTER.get(0)?;
+    let to_webhook = filter.has_address(&dropped.segment.destination);
+    let is_syn = dropped.segment.is_syn();
+    let from_webhook = !is_syn && filter.has_address(&dropped.segment.source);
+    if !(to_webhook || from_webhook) || !(is_syn || class == DropClass::FILTER) {
+        return None;
+    }
+    if class == DropClass::OTHER && dropped.skb.has_reached(&headers, dropped.segment.tcp_at) {
+        // TCP itself let go of it. Without reasons, that is the mark of a closed port, unless a
+        // listener is known to have seen it.
+        if has_reasons {
+            return None;
+        }
+        dropped.class = DropClass::NO_SOCKET;
+    }
+    (dropped.netns, dropped.now) = (dropped.skb.netns(), now());
+    debug!(
+        context,
+        "namespace {} dropped {:x}: reason {}", dropped.netns, dropped.segment.seq, reason
+    );
+    if is_syn {
+        // The caller first: the webhook's flow takes its kind from there.
+        caller_syn(&dropped);
+        webhook_syn(&dropped);
+    } else {
+        let from = if to_webhook {
+            Side::Caller
+        } else {
+            Side::Webhook
+        };
+        caller_packet(&dropped, from);
+        webhook_packet(&dropped, from);
+    }
+    Some(())
+}
+
+#[inline(never)]
+fn caller_syn(dropped: &Dropped) {
+    if dropped.class == DropClass::NO_SOCKET {
+        return;
+    }
+    let (sock, syn) = (dropped.skb.sock(), &dropped.segment);
+    let cookie = sock.cookie();
+    let Some(flow) = flows::get(cookie).or_else(|| flows::dial_by_seq(syn.seq)) else {
+        return;
+    };
+    if !dropped.is_in_sight_of(flow) {
+        return;
+    }
+    if !flow.has_syn() {
+        flows::add_aliases(cookie, flow, sock, syn.seq);
+    }
+    flow.on_syn_dropped(
+        syn,
+        dropped.reason,
+        dropped.class == DropClass::FILTER,
+        dropped.now,
+    );
+    report::publish(flow);
+}
+
+#[inline(never)]
+fn webhook_syn(dropped: &Dropped) {
+    let syn = &dropped.segment;
+    let Some(target) = flows::target(&syn.destination, dropped.netns) else {
+        return;
+    };
+    if !target.is(Target::LOCAL) || !is_on_this_node(dropped, &target) {
+        return;
+    }
+    let key = flows::webhook_key(&syn.source, &syn.destination);
+    let refused = dropped.class == DropClass::NO_SOCKET;
+    if refused && REFUSALS.insert(flows::syn_id(key, syn), 0, BPF_NOEXIST.into()) == Err(-17) {
+        return;
+    }
+    let Some(flow) = flows::for_syn(key, syn, &target, dropped.netns, dropped.now) else {
+        return;
+    };
+    if !refused {
+        flow.on_syn_dropped(
+            syn,
+            dropped.reason,
+            dropped.class == DropClass::FILTER,
+            dropped.now,
+        );
+        report::publish(flow);
+    } else if setting!(drop_reasons) != 0 || !flow.reached_listener() {
+        flow.on_no_listener(syn, dropped.now);
+        report::publish(flow);
+        flows::remove(key, flow);
+    }
+}
+
+/// Outside the node's own namespace, only the endpoint's pod counts: the packet had arrived at
+/// its destination, over a link whose other end is ours.
+#[inline(always)]
+fn is_on_this_node(dropped: &Dropped, target: &Target) -> bool {
+    let node = setting!(node_netns);
+    if dropped.netns == node {
+        return true;
+    }
+    let device = dropped.skb.device();
+    !target.is(Target::HOST)
+        && !device.is_loopback()
+        && dropped.skb.is_for_this_host()
+        && device.veth_peer().is_none_or(|peer| peer.netns() == node)
+}
+
+#[inline(never)]
+fn caller_packet(dropped: &Dropped, from: Side) {
+    let segment = &dropped.segment;
+    let flow = match from {
+        Side::Caller => flows::get(dropped.skb.sock().cookie())
+            .or_else(|| flows::dial_by_address(&segment.source)),
+        Side::Webhook if segment.has(Segment::SYN) => {
+            flows::dial_by_seq(segment.ack.wrapping_sub(1))
+        }
+        Side::Webhook => flows::dial_by_address(&segment.destination),
+    };
+    if let Some(flow) = flow {
+        later_packet(dropped, from, flow);
+    }
+}
+
+#[inline(never)]
+fn webhook_packet(dropped: &Dropped, from: Side) {
+    let Segment {
+        source,
+        destination,
+        ..
+    } = &dropped.segment;
+    let key = match from {
+        Side::Caller => flows::webhook_key(source, destination),
+        Side::Webhook => flows::webhook_key(destination, source),
+    };
+    if let Some(flow) = flows::get(key) {
+        later_packet(dropped, from, flow);
+    }
+}
+
+#[inline(never)]
+fn later_packet(dropped: &Dropped, from: Side, flow: &mut Flow) {
+    if dropped.is_in_sight_of(flow) {
+        flow.on_drop(from, &dropped.segment, dropped.reason, dropped.now);
+        report::publish(flow);
+    }
+}

@@ -1,0 +1,10 @@
+//! One file for each place where the kernel calls us.
+
+mod connect;
+mod drop;
+mod expire;
+mod packet;
+mod state;
+
+/// What a cgroup program returns to let things go on as they would without it.
+const ALLOW: i32 = 1;

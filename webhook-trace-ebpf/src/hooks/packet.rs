@@ -1,0 +1,262 @@
+//! `cgroup_skb` ingress and egress: every packet, once, at its socket and under any CNI.
+//!
+//! Unrelated packets leave on the socket's ports and addresses, without a look at the packet.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::{
+    bindings::__sk_buff,
+    helpers::generated::{bpf_get_socket_cookie, bpf_skb_load_bytes},
+    macros::cgroup_skb,
+    programs::SkBuffContext,
+};
+use webhook_trace_common::{
+    address::Address,
+    flow::Flow,
+    outcome::Side,
+    packet::{Bytes, Segment},
+    target::Target,
+};
+
+use super::ALLOW;
+use crate::{
+    flows,
+    kernel::{AF_INET, Sock, address_of, now, state},
+    maps::{FILTER, NAMES, lookup},
+    report,
+};
+
+/// The verifier allows only whole, separate loads from the context.
+macro_rules! field {
+    ($packet:expr, $($field:tt)+) => {
+        // SAFETY: the kernel hands the program a valid context.
+        unsafe { (&raw const (*$packet.0).$($field)+).read_volatile() }
+    };
+}
+
+#[cgroup_skb(ingress)]
+pub fn wt_ingress(context: SkBuffContext) -> i32 {
+    observe(&Packet(context.skb.skb), true);
+    ALLOW
+}
+
+#[cgroup_skb(egress)]
+pub fn wt_egress(context: SkBuffContext) -> i32 {
+    observe(&Packet(context.skb.skb), false);
+    ALLOW
+}
+
+struct Packet(*mut __sk_buff);
+
+impl Bytes for Packet {
+    #[inline(always)]
+    fn size(&self) -> u32 {
+        field!(self, len)
+    }
+
+    #[inline(always)]
+    fn word(&self, offset: u32) -> Option<u64> {
+        let mut word = MaybeUninit::<u64>::uninit();
+        // SAFETY: the helper checks the range, and fills the buffer when it returns zero.
+        unsafe {
+            (bpf_skb_load_bytes(self.0.cast(), offset, word.as_mut_ptr().cast(), 8) == 0)
+                .then(|| u64::from_be(word.assume_init()))
+        }
+    }
+}
+
+#[inline(always)]
+fn observe(packet: &Packet, inbound: bool) -> Option<()> {
+    let filter = FILTER.get(0)?;
+    let remote_port = u16::from_be((field!(packet, remote_port) >> 16) as u16);
+    let local_port = field!(packet, local_port) as u16;
+    // Both are loaded before one is chosen, or the compiler would compute the field's address.
+    let last_word = |v4: u32, v6: u32| {
+        u32::from_be(if field!(packet, family) == AF_INET {
+            v4
+        } else {
+            v6
+        })
+    };
+
+    let is_caller = filter.has_port(remote_port) && {
+        let ip = last_word(field!(packet, remote_ip4), field!(packet, remote_ip6[3]));
+        filter.has(ip, remote_port)
+    };
+    let is_webhook = filter.has_port(local_port)
+        && if remote_port == 0 {
+            // A listener may be bound to any address, so only the packet can tell.
+            inbound
+        } else {
+            let ip = last_word(field!(packet, local_ip4), field!(packet, local_ip6[3]));
+            filter.has(ip, local_port)
+        };
+    if is_caller || is_webhook {
+        trace(packet, inbound, is_caller, is_webhook);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn trace(packet: &Packet, inbound: bool, is_caller: bool, is_webhook: bool) -> Option<()> {
+    let mut segment = Segment::default();
+    if !segment.read(packet) {
+        return None;
+    }
+    let sock = Sock(address_of(field!(packet, __bindgen_anon_2.sk)));
+    let mut flow = None;
+    if is_caller {
+        // SAFETY: this helper takes the context of a `cgroup_skb` program.
+        let cookie = unsafe { bpf_get_socket_cookie(packet.0.cast()) };
+        flow = caller_flow(cookie, sock, &segment, inbound);
+    }
+    if is_webhook && flow.is_none() {
+        flow = if sock.state() == state::LISTEN {
+            listener_flow(sock, &segment)
+        } else {
+            webhook_flow(sock, &segment, inbound)
+        };
+    }
+    let flow = flow?;
+    let from = if inbound {
+        flow.origin.side.peer()
+    } else {
+        flow.origin.side
+    };
+    if segment.has(Segment::FIN | Segment::RST) || (from == Side::Caller && segment.payload_len > 0)
+    {
+        flows::refresh_timeout(flow);
+    }
+    flow.on_segment(from, &segment, packet, now());
+    if flow.target_flags & Target::SHARED != 0 && flow.is_hello(from, &segment) {
+        narrow_by_name(flow, packet);
+    }
+    report::publish(flow);
+    Some(())
+}
+
+/// Where Services share a pod, the TLS server name tells which of them was called.
+#[inline(never)]
+fn narrow_by_name(flow: &mut Flow, packet: &Packet) {
+    let key = flow.origin.slot.name_key(flow.hello.name_hash(packet));
+    if let Some(slot) = lookup(&NAMES, &key) {
+        flow.origin.slot = slot;
+        flows::refresh_timeout(flow);
+    }
+}
+
+#[inline(never)]
+fn caller_flow(
+    cookie: u64,
+    sock: Sock,
+    segment: &Segment,
+    inbound: bool,
+) -> Option<&'static mut Flow> {
+    if let Some(flow) = flows::get(cookie) {
+        if !flow.has_syn() && !inbound && segment.is_syn() {
+            flows::add_aliases(cookie, flow, sock, segment.seq);
+        }
+        return Some(flow);
+    }
+    // The connection is older than the agent, or than its interest in the address.
+    let is_dialing = !inbound && segment.is_syn();
+    if !(is_dialing || is_adoptable(sock, segment)) {
+        return None;
+    }
+    let mut dialed = Address::default();
+    sock.read_remote(&mut dialed);
+    let netns = sock.netns();
+    let target = flows::target(&dialed, netns)?;
+    // Only a packet on its way out shows the pod behind a ClusterIP.
+    if inbound {
+        return None;
+    }
+    let flow = flows::create(cookie, Side::Caller, &target, netns, now())?;
+    flow.socket = sock.0;
+    flow.origin.dialed = dialed;
+    flow.origin.connection = sock.own_initial_seq();
+    sock.read_local(&mut flow.origin.caller);
+    flows::identify_caller(flow);
+    flows::add_aliases(cookie, flow, sock, flow.origin.connection);
+    if !is_dialing {
+        flow.origin.translated = segment.source;
+        flow.origin.destination = segment.destination;
+        let fresh =
+            sock.bytes_received() == 0 && segment.seq == flow.origin.connection.wrapping_add(1);
+        flow.adopt(Side::Caller, segment, fresh, flow.origin.opened);
+    }
+    Some(flow)
+}
+
+/// The SYN, and whatever arrives before the connection has a socket of its own.
+#[inline(never)]
+fn listener_flow(sock: Sock, segment: &Segment) -> Option<&'static mut Flow> {
+    if !FILTER.get(0)?.has_address(&segment.destination) {
+        return None;
+    }
+    let key = flows::webhook_key(&segment.source, &segment.destination);
+    let (netns, now) = (sock.netns(), now());
+    let flow = if segment.is_syn() {
+        flows::for_syn(
+            key,
+            segment,
+            &endpoint(&segment.destination, netns)?,
+            netns,
+            now,
+        )?
+    } else {
+        flows::get(key)?
+    };
+    flow.netns = netns;
+    let queue_full = sock.is_queue_full();
+    flow.on_listener(segment, queue_full, now);
+    if queue_full && !segment.is_syn() {
+        // The listener will ignore this packet, so it completes nothing.
+        report::publish(flow);
+        return None;
+    }
+    Some(flow)
+}
+
+#[inline(never)]
+fn webhook_flow(sock: Sock, segment: &Segment, inbound: bool) -> Option<&'static mut Flow> {
+    // The socket's addresses, not the packet's: a reply to a local caller is already translated.
+    let (mut caller, mut webhook) = (Address::default(), Address::default());
+    sock.read_remote(&mut caller);
+    sock.read_local(&mut webhook);
+    let key = flows::webhook_key(&caller, &webhook);
+    if let Some(flow) = flows::get(key) {
+        return Some(flow);
+    }
+    if !is_adoptable(sock, segment) {
+        return None;
+    }
+    let netns = sock.netns();
+    let flow = flows::create(
+        key,
+        Side::Webhook,
+        &endpoint(&webhook, netns)?,
+        netns,
+        now(),
+    )?;
+    flow.origin.caller = caller;
+    flow.origin.destination = webhook;
+    flow.origin.connection = sock.peer_initial_seq();
+    flows::identify_caller(flow);
+    let fresh = inbound
+        && sock.bytes_received() == 0
+        && segment.seq == flow.origin.connection.wrapping_add(1);
+    let from = if inbound { Side::Caller } else { Side::Webhook };
+    flow.adopt(from, segment, fresh, flow.origin.opened);
+    Some(flow)
+}
+
+#[inline(always)]
+fn endpoint(address: &Address, netns: u32) -> Option<Target> {
+    flows::target(address, netns).filter(|target| !target.is(Target::SERVICE))
+}
+
+#[inline(always)]
+fn is_adoptable(sock: Sock, segment: &Segment) -> bool {
+    !segment.has(Segment::SYN | Segment::FIN | Segment::RST) && sock.state() == state::ESTABLISHED
+}

@@ -1,0 +1,106 @@
+//! `inet_sock_set_state`: errors, callers that give up without a packet, closes and listeners.
+//!
+//! It fires for every socket of the kernel. Only flows that our cgroup's hooks made are touched.
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use webhook_trace_common::{address::Address, record::ListenRecord};
+
+use crate::{
+    flows,
+    kernel::{Sock, address_of, now, state},
+    maps::{FILTER, RECORDS},
+    report,
+};
+
+#[btf_tracepoint(function = "inet_sock_set_state")]
+pub fn wt_state(context: BtfTracePointContext) -> i32 {
+    let (old, new): (u32, u32) = (context.arg(1), context.arg(2));
+    let sock = || Sock(address_of(context.arg::<*const u8>(0)));
+    if old == state::LISTEN && new == state::CLOSE || new == state::LISTEN {
+        listener_changed(sock(), new == state::LISTEN);
+    } else if new == state::SYN_SENT {
+        dialing(sock());
+    } else if new == state::CLOSE || new == state::FIN_WAIT1 {
+        closing(sock(), new == state::CLOSE);
+    }
+    0
+}
+
+/// Only a hint for the agent to look again, so it need not be ours, and may be lost.
+#[inline(never)]
+fn listener_changed(sock: Sock, listening: bool) {
+    if !sock.is_tcp() {
+        return;
+    }
+    let record = ListenRecord {
+        time: now(),
+        inode: sock.inode(),
+        listening: listening.into(),
+    };
+    let _ = RECORDS.output::<ListenRecord>(&record, 0);
+}
+
+#[inline(never)]
+fn dialing(sock: Sock) {
+    let cookie = sock.cookie();
+    if cookie == 0 {
+        return;
+    }
+    let Some(flow) = flows::get(cookie) else {
+        return;
+    };
+    // A socket-level load balancer may have chosen an endpoint that we do not know yet. We would
+    // see none of its packets, and must not take that for silence.
+    let mut remote = Address::default();
+    sock.read_remote(&mut remote);
+    if !FILTER
+        .get(0)
+        .is_some_and(|filter| filter.has_address(&remote))
+    {
+        return flows::remove(cookie, flow);
+    }
+    flow.socket = sock.0;
+    flow.on_dial(now());
+    report::publish(flow);
+}
+
+#[inline(always)]
+fn closing(sock: Sock, closed: bool) {
+    let Some(filter) = FILTER.get(0) else {
+        return;
+    };
+    if filter.has_port(sock.remote_port()) {
+        caller_closing(sock, closed);
+    }
+    if closed && filter.has_port(sock.local_port()) {
+        webhook_closed(sock);
+    }
+}
+
+#[inline(never)]
+fn caller_closing(sock: Sock, closed: bool) {
+    let cookie = sock.cookie();
+    let Some(flow) = flows::get(cookie) else {
+        return;
+    };
+    let now = now();
+    flow.on_socket_error(sock.errno(), now);
+    flow.on_caller_left(now);
+    report::publish(flow);
+    if closed {
+        flows::remove(cookie, flow);
+    }
+}
+
+#[inline(never)]
+fn webhook_closed(sock: Sock) {
+    let (mut caller, mut webhook) = (Address::default(), Address::default());
+    sock.read_remote(&mut caller);
+    sock.read_local(&mut webhook);
+    let key = flows::webhook_key(&caller, &webhook);
+    if let Some(flow) = flows::get(key).filter(|flow| flow.netns == sock.netns()) {
+        flow.on_time(now());
+        report::publish(flow);
+        flows::remove(key, flow);
+    }
+}

@@ -1,0 +1,275 @@
+//! Reads kernel structures at the offsets that the agent found in BTF.
+//!
+//! Every read goes through a helper that gives zeros for a bad address, so a stale or null
+//! pointer cannot fault.
+
+use core::mem::{MaybeUninit, size_of};
+
+use aya_ebpf::helpers::generated::{bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel};
+use webhook_trace_common::{address::Address, caller::ProcessName, packet::Bytes};
+
+use crate::maps::setting;
+
+pub const AF_INET: u32 = 2;
+pub const IPPROTO_TCP: u32 = 6;
+
+pub mod state {
+    pub const ESTABLISHED: u32 = 1;
+    pub const SYN_SENT: u32 = 2;
+    pub const FIN_WAIT1: u32 = 4;
+    pub const CLOSE: u32 = 7;
+    pub const LISTEN: u32 = 10;
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+/// `T` is always made of integers.
+#[inline(always)]
+fn read<T: Copy>(base: u64, offset: u32) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    let from = base.wrapping_add(offset.into()) as *const _;
+    // SAFETY: the helper fills the whole buffer, with zeros if the address is bad.
+    unsafe {
+        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, from);
+        value.assume_init()
+    }
+}
+
+/// Turns a pointer that the verifier tracks, and allows no arithmetic on, into a number.
+#[inline(always)]
+pub fn address_of<T>(pointer: *const T) -> u64 {
+    read((&raw const pointer) as u64, 0)
+}
+
+/// The name of the calling process, whatever its thread is called.
+#[inline(always)]
+pub fn process_name() -> ProcessName {
+    // SAFETY: the helper has no preconditions.
+    let task = unsafe { bpf_get_current_task() };
+    let leader = read(task, setting!(offsets.task_leader));
+    read(leader, setting!(offsets.task_name))
+}
+
+#[inline(always)]
+fn netns_inode(net: u64) -> u32 {
+    read(net, setting!(offsets.net_inode))
+}
+
+/// A `struct sock`.
+#[derive(Clone, Copy)]
+pub struct Sock(pub u64);
+
+impl Sock {
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        read::<u8>(self.0, setting!(offsets.sock_state)).into()
+    }
+
+    #[inline(always)]
+    pub fn is_tcp(self) -> bool {
+        u32::from(read::<u16>(self.0, setting!(offsets.sock_protocol))) == IPPROTO_TCP
+    }
+
+    /// Zero until somebody has asked for one.
+    #[inline(always)]
+    pub fn cookie(self) -> u64 {
+        read(self.0, setting!(offsets.sock_cookie))
+    }
+
+    #[inline(always)]
+    pub fn netns(self) -> u32 {
+        netns_inode(read(self.0, setting!(offsets.sock_net)))
+    }
+
+    #[inline(always)]
+    pub fn local_port(self) -> u16 {
+        u16::from_be(read(self.0, setting!(offsets.sock_local_port)))
+    }
+
+    #[inline(always)]
+    pub fn remote_port(self) -> u16 {
+        u16::from_be(read(self.0, setting!(offsets.sock_remote_port)))
+    }
+
+    #[inline(never)]
+    pub fn read_local(self, into: &mut Address) {
+        let (v4, v6) = (
+            setting!(offsets.sock_local_v4),
+            setting!(offsets.sock_local_v6),
+        );
+        *into = self.address(v4, v6, self.local_port());
+    }
+
+    #[inline(never)]
+    pub fn read_remote(self, into: &mut Address) {
+        let (v4, v6) = (
+            setting!(offsets.sock_remote_v4),
+            setting!(offsets.sock_remote_v6),
+        );
+        *into = self.address(v4, v6, self.remote_port());
+    }
+
+    #[inline(always)]
+    fn address(self, v4: u32, v6: u32, port: u16) -> Address {
+        if u32::from(read::<u16>(self.0, setting!(offsets.sock_family))) == AF_INET {
+            Address::v4(u32::from_be(read(self.0, v4)), port)
+        } else {
+            Address::v6(read::<[u32; 4]>(self.0, v6).map(u32::from_be), port)
+        }
+    }
+
+    #[inline(always)]
+    pub fn inode(self) -> u32 {
+        read(
+            read(self.0, setting!(offsets.sock_socket)),
+            setting!(offsets.socket_inode),
+        )
+    }
+
+    #[inline(always)]
+    pub fn lingers(self) -> bool {
+        const SOCK_LINGER: u64 = 1 << 4;
+        read::<u64>(self.0, setting!(offsets.sock_flags)) & SOCK_LINGER != 0
+    }
+
+    /// The same test by which a listener turns a connection away.
+    #[inline(always)]
+    pub fn is_queue_full(self) -> bool {
+        read::<u32>(self.0, setting!(offsets.sock_backlog))
+            > read::<u32>(self.0, setting!(offsets.sock_max_backlog))
+    }
+
+    /// An ICMP error that arrives while `connect()` holds the socket is only queued.
+    #[inline(always)]
+    pub fn errno(self) -> u8 {
+        let hard = read::<u32>(self.0, setting!(offsets.sock_error)) as u8;
+        if hard != 0 {
+            return hard;
+        }
+        let queue = setting!(offsets.sock_error_queue);
+        let first: u64 = read(self.0, queue);
+        if first == self.0.wrapping_add(queue.into()) {
+            return 0;
+        }
+        read::<u32>(first, setting!(offsets.skb_icmp_errno)) as u8
+    }
+
+    #[inline(always)]
+    pub fn bytes_acked(self) -> u64 {
+        read(self.0, setting!(offsets.tcp_bytes_acked))
+    }
+
+    #[inline(always)]
+    pub fn bytes_received(self) -> u64 {
+        read(self.0, setting!(offsets.tcp_bytes_received))
+    }
+
+    /// The dialling end's `bytes_acked` includes its SYN.
+    #[inline(always)]
+    pub fn own_initial_seq(self) -> u32 {
+        read::<u32>(self.0, setting!(offsets.tcp_snd_una)).wrapping_sub(self.bytes_acked() as u32)
+    }
+
+    #[inline(always)]
+    pub fn peer_initial_seq(self) -> u32 {
+        let next: u32 = read(self.0, setting!(offsets.tcp_rcv_nxt));
+        next.wrapping_sub(self.bytes_received() as u32)
+            .wrapping_sub(1)
+    }
+}
+
+/// A `struct net_device`.
+#[derive(Clone, Copy)]
+pub struct Device(u64);
+
+impl Device {
+    #[inline(always)]
+    pub fn netns(self) -> u32 {
+        netns_inode(read(self.0, setting!(offsets.dev_net)))
+    }
+
+    #[inline(always)]
+    pub fn is_loopback(self) -> bool {
+        const IFF_LOOPBACK: u32 = 8;
+        read::<u32>(self.0, setting!(offsets.dev_flags)) & IFF_LOOPBACK != 0
+    }
+
+    #[inline(always)]
+    pub fn veth_peer(self) -> Option<Self> {
+        let link_ops = read(self.0, setting!(offsets.dev_link_ops));
+        let kind = read(link_ops, setting!(offsets.link_ops_kind));
+        (read::<u32>(kind, 0) == u32::from_le_bytes(*b"veth"))
+            .then(|| Self(read(self.0, setting!(offsets.dev_private))))
+    }
+}
+
+/// A `struct sk_buff`.
+#[derive(Clone, Copy)]
+pub struct Skb(pub u64);
+
+impl Skb {
+    #[inline(always)]
+    pub fn device(self) -> Device {
+        Device(read(self.0, setting!(offsets.skb_dev)))
+    }
+
+    #[inline(always)]
+    pub fn sock(self) -> Sock {
+        Sock(read(self.0, setting!(offsets.skb_sock)))
+    }
+
+    /// A packet on its way out has no device yet, and one on its way in no socket.
+    #[inline(always)]
+    pub fn netns(self) -> u32 {
+        match self.device().netns() {
+            0 => self.sock().netns(),
+            netns => netns,
+        }
+    }
+
+    /// Whether it had been routed to an address of the namespace that it is in.
+    #[inline(always)]
+    pub fn is_for_this_host(self) -> bool {
+        const NO_REFERENCE: u64 = 1;
+        let route = read::<u64>(self.0, setting!(offsets.skb_dst)) & !NO_REFERENCE;
+        Device(read(route, setting!(offsets.dst_dev))).is_loopback()
+    }
+
+    /// The linear part, from the network header on.
+    #[inline(always)]
+    pub fn headers(self) -> Headers {
+        let head: u64 = read(self.0, setting!(offsets.skb_head));
+        let network = u32::from(read::<u16>(self.0, setting!(offsets.skb_network_header)));
+        Headers {
+            start: head.wrapping_add(network.into()),
+            size: read::<u32>(self.0, setting!(offsets.skb_tail)).saturating_sub(network),
+        }
+    }
+
+    /// Each layer strips its header, so this tells how far up the stack a packet came.
+    #[inline(always)]
+    pub fn has_reached(self, headers: &Headers, offset: u32) -> bool {
+        read::<u64>(self.0, setting!(offsets.skb_data)) >= headers.start + u64::from(offset)
+    }
+}
+
+pub struct Headers {
+    start: u64,
+    size: u32,
+}
+
+impl Bytes for Headers {
+    #[inline(always)]
+    fn size(&self) -> u32 {
+        self.size
+    }
+
+    #[inline(always)]
+    fn word(&self, offset: u32) -> Option<u64> {
+        (offset + 8 <= self.size).then(|| u64::from_be(read(self.start, offset)))
+    }
+}

@@ -1,0 +1,32 @@
+//! The eBPF programs: thin hooks that feed the state machine of `webhook-trace-common`.
+//!
+//! They only observe. Every program that can give a verdict returns "allow", always.
+//! This crate offers no Rust API.
+#![no_std]
+#![no_main]
+#![feature(core_intrinsics)]
+#![expect(
+    internal_features,
+    reason = "core has no atomic read-modify-write for eBPF"
+)]
+#![expect(clippy::inline_always, reason = "eBPF calls cannot return aggregates")]
+#![expect(
+    clippy::cast_possible_truncation,
+    reason = "the kernel's contexts widen ports and error numbers"
+)]
+
+mod flows;
+mod hooks;
+mod kernel;
+mod maps;
+mod report;
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier rejects a program that can get here.
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

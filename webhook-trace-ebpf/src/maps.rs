@@ -1,0 +1,92 @@
+//! The maps and the load-time settings. The agent finds them by name.
+
+use core::mem::{size_of, zeroed};
+
+use aya_ebpf::{
+    Global,
+    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    macros::map,
+    maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf},
+};
+use webhook_trace_common::{
+    address::Address,
+    counters::{AnswerCount, AnswerKey, Cell, CounterKey, Counters},
+    filter::Filter,
+    flow::{CAPACITY, Flow},
+    settings::{DROP_REASONS, DropClass, Settings},
+    target::{Slot, Target},
+};
+
+#[unsafe(no_mangle)]
+// SAFETY: `Settings` holds only integers.
+pub static SETTINGS: Global<Settings> = Global::new(unsafe { zeroed() });
+
+/// Reads one field of the settings. The verifier sees it as a constant.
+macro_rules! setting {
+    ($($field:ident).+) => {{
+        let settings = (&raw const $crate::maps::SETTINGS)
+            .cast::<webhook_trace_common::settings::Settings>();
+        // SAFETY: `Global` is a transparent wrapper, and the loader filled it in.
+        unsafe { (&raw const (*settings).$($field).+).read_volatile() }
+    }};
+}
+pub(crate) use setting;
+
+// Written by the agent. The hash maps take memory only for what they hold.
+
+#[map]
+pub static FILTER: Array<Filter> = Array::with_max_entries(1, 0);
+#[map]
+pub static TARGETS: HashMap<Address, Target> =
+    HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);
+/// In milliseconds.
+#[map]
+pub static TIMEOUTS: HashMap<Slot, u32> = HashMap::with_max_entries(1 << 14, BPF_F_NO_PREALLOC);
+/// By [`Slot::name_key`].
+#[map]
+pub static NAMES: HashMap<u64, Slot> = HashMap::with_max_entries(1 << 12, BPF_F_NO_PREALLOC);
+/// Addresses from which API servers call, in network byte order.
+#[map]
+pub static API_SERVERS: LpmTrie<[u32; 4], u32> = LpmTrie::with_max_entries(1024, BPF_F_NO_PREALLOC);
+#[map]
+pub static DROP_CLASSES: Array<DropClass> = Array::with_max_entries(DROP_REASONS, 0);
+
+// Written by the programs.
+
+#[map]
+pub static FLOWS: HashMap<u64, Flow> = HashMap::with_max_entries(CAPACITY, BPF_F_NO_PREALLOC);
+/// Other ways to find a caller's flow, for packets that have left their socket behind.
+#[map]
+pub static ALIASES: HashMap<u64, u64> = HashMap::with_max_entries(CAPACITY, BPF_F_NO_PREALLOC);
+/// Recently refused SYNs, so that a retransmission is not a second refusal.
+#[map]
+pub static REFUSALS: LruHashMap<u64, u32> = LruHashMap::with_max_entries(1 << 13, 0);
+#[map]
+pub static COUNTERS: HashMap<CounterKey, Counters> =
+    HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
+#[map]
+pub static ANSWERS: HashMap<AnswerKey, AnswerCount> =
+    HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
+#[map]
+pub static CELLS: Array<u64> = Array::with_max_entries(Cell::COUNT, 0);
+#[map]
+pub static RECORDS: RingBuf = RingBuf::with_byte_size(4 << 20, 0);
+
+/// Flows and counters are too large for the stack, so new ones are copied from here.
+static ZEROS: [u64; 80] = [0; 80];
+
+/// Inserts an all-zero value, unless the key is taken. `V` must be valid when zeroed.
+#[inline(always)]
+pub fn insert_zeroed<K, V>(map: &HashMap<K, V>, key: &K) -> Result<(), i32> {
+    const { assert!(size_of::<V>() <= size_of::<[u64; 80]>()) };
+    // SAFETY: the source is large enough and aligned, and all users are `Zeroable`.
+    let zeros = unsafe { &*(&raw const ZEROS).cast::<V>() };
+    map.insert(key, zeros, BPF_NOEXIST.into())
+}
+
+/// Copies a value out of a map.
+#[inline(always)]
+pub fn lookup<K, V: Copy>(map: &HashMap<K, V>, key: &K) -> Option<V> {
+    // SAFETY: the kernel keeps an element's memory valid for as long as a program runs.
+    map.get_ptr(key).map(|value| unsafe { *value })
+}
