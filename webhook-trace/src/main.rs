@@ -1,1 +1,21 @@
-fn main() {}
+//! Traces Kubernetes admission webhook connections with eBPF.
+//!
+//! The public surface is the command line, the JSON, the metrics and the HTTP routes. This crate
+//! offers no Rust API.
+#![deny(unsafe_code)]
+// Away from Linux there is no agent, and so no user of much of the rest.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
+#[cfg(target_os = "linux")]
+mod agent;
+mod cli;
+mod cluster;
+mod evidence;
+mod model;
+#[cfg(target_os = "linux")]
+mod sensor;
+mod text;
+
+fn main() -> std::process::ExitCode {
+    cli::run()
+}

@@ -1,0 +1,223 @@
+//! The routes of the event API and of the metrics port. `docs/api.md` describes them.
+
+use std::{convert::Infallible, time::Duration};
+
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::{Query, State},
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::get,
+};
+use bytes::Bytes;
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use tokio::sync::watch;
+
+use super::{history::Selection, metrics, tracer::Shared};
+use crate::model::{AgentStatus, Change, EventLine};
+
+/// Lets a follower tell a quiet agent from a dead tunnel.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+type Answer<T> = Result<T, (StatusCode, String)>;
+
+pub(super) fn events(tracer: Shared) -> Router {
+    Router::new()
+        .route("/v1/status", get(status))
+        .route("/v1/events", get(stream_events))
+        .route("/v1/changes", get(changes))
+        .with_state(tracer)
+}
+
+pub(super) fn metrics(tracer: Shared) -> Router {
+    Router::new()
+        .route("/metrics", get(scrape))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .with_state(tracer)
+}
+
+#[derive(Deserialize)]
+struct Parameters {
+    name: Option<String>,
+    /// A time, or a number of seconds before the node's own clock.
+    since: Option<String>,
+    cursor: Option<u64>,
+    limit: Option<usize>,
+    #[serde(default)]
+    failures: bool,
+    #[serde(default)]
+    follow: bool,
+}
+
+impl Parameters {
+    fn selection(&self) -> Answer<Selection> {
+        let since = match self
+            .since
+            .as_deref()
+            .map(|text| (text, text.parse::<f64>()))
+        {
+            None => Timestamp::MIN,
+            Some((_, Ok(seconds))) if seconds >= 0.0 => {
+                let ago = SignedDuration::try_from_secs_f64(seconds);
+                ago.and_then(|ago| Timestamp::now().checked_sub(ago))
+                    .unwrap_or(Timestamp::MIN)
+            }
+            Some((text, _)) => text.parse().map_err(|_| {
+                (
+                    StatusCode::BAD_REQUEST,
+                    "since must be an RFC 3339 time or a number of seconds\n".to_owned(),
+                )
+            })?,
+        };
+        Ok(Selection {
+            name: self.name.clone(),
+            since,
+            limit: self.limit,
+            failures: self.failures,
+        })
+    }
+}
+
+fn internal(error: impl Into<anyhow::Error>) -> (StatusCode, String) {
+    (
+        StatusCode::INTERNAL_SERVER_ERROR,
+        format!("{:#}\n", error.into()),
+    )
+}
+
+async fn status(
+    State(tracer): State<Shared>,
+    Query(parameters): Query<Parameters>,
+) -> Answer<Json<AgentStatus>> {
+    let mut tracer = tracer.lock();
+    tracer.drain();
+    if !tracer.listeners.is_fresh() {
+        tracer.scan_listeners().map_err(internal)?;
+    }
+    let mut status = tracer.status().map_err(internal)?;
+    if let Some(name) = &parameters.name {
+        status.backends.retain(|backend| backend.is_named(name));
+    }
+    Ok(Json(status))
+}
+
+async fn changes(
+    State(tracer): State<Shared>,
+    Query(parameters): Query<Parameters>,
+) -> Answer<Json<Vec<Change>>> {
+    let selection = parameters.selection()?;
+    let tracer = tracer.lock();
+    let mut changes = tracer.history.changes(&selection);
+    if let Some(name) = &parameters.name {
+        let named = tracer.watchlist.backends().map(|watched| &watched.identity);
+        let named: Vec<_> = named.filter(|identity| identity.is_named(name)).collect();
+        changes.retain(|change| {
+            change.backend == *name
+                || named
+                    .iter()
+                    .any(|identity| *identity.name == change.backend)
+        });
+    }
+    Ok(Json(changes))
+}
+
+async fn scrape(State(tracer): State<Shared>) -> Answer<impl IntoResponse> {
+    let status = tracer.lock().status().map_err(internal)?;
+    Ok((
+        [(CONTENT_TYPE, prometheus::TEXT_FORMAT)],
+        metrics::render(&status).map_err(internal)?,
+    ))
+}
+
+async fn ready(State(tracer): State<Shared>) -> (StatusCode, &'static str) {
+    match tracer.lock().index {
+        Some(_) => (StatusCode::OK, "ok\n"),
+        None => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "no index yet: see the agent's log\n",
+        ),
+    }
+}
+
+async fn stream_events(
+    State(shared): State<Shared>,
+    Query(parameters): Query<Parameters>,
+) -> Answer<impl IntoResponse> {
+    let selection = parameters.selection()?;
+    let mut tracer = shared.lock();
+    tracer.drain();
+    let latest = tracer.history.subscribe();
+    let history_ends = Some(*latest.borrow());
+    let reader = Reader {
+        tracer: shared.clone(),
+        selection,
+        cursor: parameters
+            .cursor
+            .map_or(0, |cursor| tracer.history.resume_from(cursor)),
+        history_ends,
+        latest,
+        follow: parameters.follow,
+    };
+    let chunks = futures::stream::unfold(reader, async |mut reader| {
+        let chunk = reader.next().await?;
+        Some((Ok::<_, Infallible>(chunk), reader))
+    });
+    Ok((
+        [(CONTENT_TYPE, "application/x-ndjson")],
+        Body::from_stream(chunks),
+    ))
+}
+
+/// A client is only a cursor into the history, so a slow one holds no memory.
+struct Reader {
+    tracer: Shared,
+    selection: Selection,
+    cursor: u64,
+    /// `None` once the line that marks the end of the history is sent.
+    history_ends: Option<u64>,
+    latest: watch::Receiver<u64>,
+    follow: bool,
+}
+
+impl Reader {
+    async fn next(&mut self) -> Option<Bytes> {
+        if self.history_ends.is_none() {
+            if !self.follow {
+                return None;
+            }
+            let _ = tokio::time::timeout(
+                HEARTBEAT,
+                self.latest.wait_for(|latest| *latest > self.cursor),
+            )
+            .await;
+        }
+        // Formatting a storm for one client must not keep the ring buffer waiting.
+        tokio::task::yield_now().await;
+        let until = self.history_ends.unwrap_or_else(|| *self.latest.borrow());
+        let page = self
+            .tracer
+            .lock()
+            .history
+            .events(&self.selection, self.cursor, until);
+        let mut chunk = Vec::new();
+        let mut gap = page.gap;
+        let mut write = |cursor: u64, event| {
+            let (cursor, gap) = (cursor.to_string(), std::mem::take(&mut gap));
+            if serde_json::to_writer(&mut chunk, &EventLine { cursor, event, gap }).is_ok() {
+                chunk.push(b'\n');
+            }
+        };
+        page.events
+            .into_iter()
+            .for_each(|(cursor, event)| write(cursor, Some(event)));
+        self.cursor = page.cursor;
+        if self.cursor >= until {
+            write(self.cursor, None);
+            (self.history_ends, self.selection.limit) = (None, None);
+        }
+        Some(chunk.into())
+    }
+}

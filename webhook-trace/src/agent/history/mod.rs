@@ -1,0 +1,177 @@
+//! The flight recorder: recent events and changes, bounded, and on disk if there is a place.
+//!
+//! Each backend has a queue of failures, one of successes and one of changes. Room is always made
+//! in the longest queue, so a storm pushes out only its own past.
+
+mod log;
+mod read;
+mod save;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use self::log::{Log, Span};
+pub(super) use self::read::Selection;
+use super::observation::{Narrator, Observation};
+use crate::model::Change;
+
+const CAPACITY: usize = 32_768;
+const EVICT_AT_ONCE: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Class {
+    Failure,
+    Success,
+    Change,
+}
+
+enum Body {
+    Observed(Box<Observation>),
+    Changed(Box<Change>),
+    Saved(Span),
+}
+
+struct Entry {
+    /// The cursor. It grows across restarts too, because each run starts from the wall clock.
+    seq: u64,
+    time: Timestamp,
+    body: Body,
+}
+
+#[derive(Default)]
+struct Queue {
+    entries: VecDeque<Entry>,
+    evicted_through: u64,
+}
+
+pub(super) struct History {
+    narrator: Narrator,
+    queues: HashMap<(Arc<str>, Class), Queue>,
+    len: usize,
+    first_seq: u64,
+    last_seq: u64,
+    flushed_through: u64,
+    latest: watch::Sender<u64>,
+    log: Option<Log>,
+    /// Entries that left to make room.
+    pub(super) evicted: u64,
+    /// Entries that came too fast for the disk, or found it unusable.
+    pub(super) unsaved: u64,
+}
+
+impl History {
+    /// `log` is a file and the bytes that it may take. Trouble with it costs only what it holds.
+    pub(super) fn open(narrator: Narrator, log: Option<(PathBuf, u64)>) -> Self {
+        let mut history = Self {
+            narrator,
+            queues: HashMap::new(),
+            len: 0,
+            first_seq: 0,
+            last_seq: Timestamp::now().as_nanosecond().try_into().unwrap_or(0),
+            flushed_through: 0,
+            latest: watch::Sender::new(0),
+            log: None,
+            evicted: 0,
+            unsaved: 0,
+        };
+        history.log = log.and_then(|(path, limit)| {
+            Log::open(path, limit, |head, span| {
+                history.last_seq = history.last_seq.max(head.seq);
+                let (seq, time, body) = (head.seq, head.time, Body::Saved(span));
+                history.push((head.backend.into(), head.class), Entry { seq, time, body });
+            })
+        });
+        (history.first_seq, history.flushed_through, history.evicted) =
+            (history.last_seq, history.last_seq, 0);
+        history.announce();
+        history
+    }
+
+    pub(super) fn add_observation(&mut self, time: Timestamp, observation: Observation) {
+        let class = if observation.is_failure() {
+            Class::Failure
+        } else {
+            Class::Success
+        };
+        self.add(
+            (observation.identity.name.clone(), class),
+            time,
+            Body::Observed(observation.into()),
+        );
+    }
+
+    pub(super) fn add_change(&mut self, change: Change) {
+        self.add(
+            (change.backend.as_str().into(), Class::Change),
+            change.time,
+            Body::Changed(change.into()),
+        );
+    }
+
+    /// Wakes the readers. Apart from adding, so that a batch wakes them once.
+    pub(super) fn announce(&self) {
+        self.latest
+            .send_if_modified(|latest| std::mem::replace(latest, self.last_seq) != self.last_seq);
+    }
+
+    /// The cursor of the latest entry.
+    pub(super) fn subscribe(&self) -> watch::Receiver<u64> {
+        self.latest.subscribe()
+    }
+
+    fn add(&mut self, key: (Arc<str>, Class), time: Timestamp, body: Body) {
+        self.last_seq += 1;
+        let seq = self.last_seq;
+        self.push(key, Entry { seq, time, body });
+    }
+
+    fn push(&mut self, key: (Arc<str>, Class), entry: Entry) {
+        if self.len >= CAPACITY {
+            self.make_room();
+        }
+        self.queues.entry(key).or_default().entries.push_back(entry);
+        self.len += 1;
+    }
+
+    fn make_room(&mut self) {
+        // Of equals, the one that has been quiet longest: backends come and go.
+        let by_length = |queue: &&mut Queue| {
+            (
+                queue.entries.len(),
+                std::cmp::Reverse(queue.entries.back().map(|last| last.seq)),
+            )
+        };
+        let Some(longest) = self.queues.values_mut().max_by_key(by_length) else {
+            return;
+        };
+        let count = longest.entries.len().div_ceil(8).min(EVICT_AT_ONCE);
+        longest.evict(count);
+        self.len -= count;
+        self.evicted += count as u64;
+        self.queues.retain(|_, queue| !queue.entries.is_empty());
+    }
+}
+
+impl Queue {
+    fn evict(&mut self, count: usize) {
+        if let Some(last) = self.entries.drain(..count).next_back() {
+            self.evicted_through = last.seq;
+        }
+        if self.entries.len() < self.entries.capacity() / 4 {
+            self.entries.shrink_to_fit();
+        }
+    }
+
+    /// The position of the first entry after `seq`.
+    fn after(&self, seq: u64) -> usize {
+        self.entries.partition_point(|entry| entry.seq <= seq)
+    }
+}

@@ -1,0 +1,122 @@
+//! The state directory: its lock, and the index that lets the agent start during an outage.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+    sync::Once,
+};
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::tracer::Tracer;
+use crate::cluster::Index;
+
+const INDEX_VERSION: u32 = 1;
+
+/// How every stored format begins.
+#[derive(Deserialize)]
+pub(super) struct Versioned {
+    pub(super) version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedIndex<I = Index> {
+    version: u32,
+    pub(super) last_sync: Option<Timestamp>,
+    pub(super) index: I,
+}
+
+pub(super) struct StateDir {
+    path: PathBuf,
+    /// The directory itself, which can be locked even when it is read-only.
+    _lock: File,
+}
+
+impl StateDir {
+    /// `None` if the directory cannot be had. That costs only history, so it is no error.
+    pub(super) fn lock(path: &Path) -> Result<Option<Self>> {
+        let directory = fs::create_dir_all(path).and_then(|()| File::open(path));
+        let error = match directory.map(|directory| (directory.try_lock(), directory)) {
+            Ok((Ok(()), directory)) => {
+                return Ok(Some(Self {
+                    path: path.to_owned(),
+                    _lock: directory,
+                }));
+            }
+            Ok((Err(TryLockError::WouldBlock), _)) => bail!(
+                "the state directory {} is locked by another agent. Stop that one, or choose another with --state-dir",
+                path.display()
+            ),
+            Ok((Err(TryLockError::Error(error)), _)) | Err(error) => error,
+        };
+        warn_unwritable(path, &error);
+        Ok(None)
+    }
+
+    pub(super) fn history_path(&self) -> PathBuf {
+        self.path.join("history.jsonl")
+    }
+
+    fn index_path(&self) -> PathBuf {
+        self.path.join("index.json")
+    }
+
+    pub(super) fn load_index(&self) -> Option<SavedIndex> {
+        let path = self.index_path();
+        let bytes = fs::read(&path).ok()?;
+        let loaded = match serde_json::from_slice(&bytes) {
+            Ok(Versioned {
+                version: INDEX_VERSION,
+            }) => serde_json::from_slice(&bytes).map_err(|error| error.to_string()),
+            Ok(Versioned { version }) => Err(format!(
+                "it has format {version}, and this release reads {INDEX_VERSION}"
+            )),
+            Err(error) => Err(error.to_string()),
+        };
+        loaded.inspect_err(|why| set_aside(&path, why)).ok()
+    }
+
+    /// Only an index that the cluster has confirmed is worth keeping.
+    pub(super) fn save_index(&self, tracer: &Tracer) {
+        let (Some(index), true) = (&tracer.index, tracer.has_synced) else {
+            return;
+        };
+        let saved = SavedIndex {
+            version: INDEX_VERSION,
+            last_sync: tracer.index_status().last_sync,
+            index,
+        };
+        let (path, spare) = (self.index_path(), self.path.join("index.new"));
+        let written = serde_json::to_vec(&saved)
+            .map_err(io::Error::from)
+            .and_then(|bytes| fs::write(&spare, bytes));
+        if let Err(error) = written.and_then(|()| fs::rename(&spare, &path)) {
+            let _ = fs::remove_file(spare);
+            warn_unwritable(&path, &error);
+        }
+    }
+}
+
+/// Keeps a file that we cannot read, out of the way of the one that replaces it.
+pub(super) fn set_aside(path: &Path, why: &str) {
+    let aside = path.with_added_extension("unreadable");
+    let kept = match fs::rename(path, &aside) {
+        Ok(()) => format!("It is set aside as {}", aside.display()),
+        Err(error) => format!("Nor can it be set aside: {error}"),
+    };
+    tracing::warn!("cannot read {}: {why}. {kept}", path.display());
+}
+
+/// One warning is enough, however many files a full or read-only disk affects.
+pub(super) fn warn_unwritable(path: &Path, error: &io::Error) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            "cannot write {}: {error}. Tracing goes on, but history will not outlive this process",
+            path.display()
+        );
+    });
+}

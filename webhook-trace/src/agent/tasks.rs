@@ -1,0 +1,177 @@
+//! The agent's loops. Each sleeps until there is work for it.
+
+use std::{convert::Infallible, future::pending, time::Duration};
+
+use anyhow::{Result, bail};
+use aya_log::EbpfLogger;
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{state::StateDir, tracer::Shared};
+use crate::{cluster::Watcher, sensor};
+
+/// Reading in batches costs far less than waking for each record.
+const DRAIN_PAUSE: Duration = Duration::from_millis(10);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
+const SCAN_INTERVAL: Duration = Duration::from_millis(250);
+const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+const HOUSEKEEPING: Duration = Duration::from_secs(30);
+/// A role that allows `list` and not `watch` fails only after the first index.
+const START_UP: Duration = Duration::from_secs(5);
+
+type Logger = EbpfLogger<&'static dyn log::Log>;
+
+/// Returns only with an error.
+pub(super) async fn run(
+    tracer: &Shared,
+    watcher: Option<Watcher>,
+    state: Option<&StateDir>,
+    logger: Option<Logger>,
+) -> Result<()> {
+    tokio::try_join!(
+        drain(tracer),
+        sweep(tracer),
+        follow(tracer, watcher),
+        scan_listeners(tracer),
+        keep_house(tracer),
+        flush_history(tracer),
+        save_index(tracer, state),
+        relay_log(logger),
+    )?;
+    Ok(())
+}
+
+async fn drain(tracer: &Shared) -> Result<Infallible> {
+    let records = tracer.lock().sensor.readiness()?;
+    loop {
+        let mut ready = records.readable().await?;
+        let emptied = tracer.lock().drain();
+        if emptied {
+            ready.clear_ready();
+            sleep(DRAIN_PAUSE).await;
+        } else {
+            yield_now().await;
+        }
+    }
+}
+
+async fn sweep(tracer: &Shared) -> Result<Infallible> {
+    /// Their events must fit the ring buffer.
+    const BETWEEN_DRAINS: usize = 1024;
+    let wakers = tracer.lock().wakers.clone();
+    let mut waiting = false;
+    loop {
+        if !waiting {
+            // The time-out is for flows to forget, and for a wake-up that found the ring full.
+            let _ = timeout(HOUSEKEEPING, wakers.sweep.notified()).await;
+        }
+        sleep(SWEEP_INTERVAL).await;
+        let due = tracer.lock().sensor.due()?;
+        for flows in due.flows.chunks(BETWEEN_DRAINS) {
+            {
+                let mut tracer = tracer.lock();
+                flows
+                    .iter()
+                    .try_for_each(|&flow| tracer.sensor.expire(flow))?;
+                tracer.drain();
+            }
+            yield_now().await;
+        }
+        waiting = due.more;
+    }
+}
+
+async fn follow(tracer: &Shared, watcher: Option<Watcher>) -> Result<Infallible> {
+    let Some(mut watcher) = watcher else {
+        return pending().await;
+    };
+    let has_saved_index = tracer.lock().index.is_some();
+    let mut first_index: Option<Instant> = None;
+    let (mut was_stale, mut was_denied, mut told) = (false, false, Vec::new());
+    loop {
+        let update = watcher.next().await;
+        let is_starting = first_index.is_none_or(|since| since.elapsed() < START_UP);
+        match &update.stale {
+            // With nothing to trace from, stopping is the clearest way to say so.
+            Some(why) if update.denied && is_starting && !has_saved_index => bail!("{why}"),
+            Some(why) if !was_stale || (update.denied && !was_denied) => tracing::warn!("{why}"),
+            None if was_stale => tracing::info!("the index is current again"),
+            _ => {}
+        }
+        (was_stale, was_denied) = (
+            update.stale.is_some(),
+            update.denied || (was_denied && update.stale.is_some()),
+        );
+        for blind_spot in update
+            .blind_spots
+            .iter()
+            .filter(|text| !told.contains(*text))
+        {
+            tracing::warn!("{blind_spot}");
+        }
+        told.clone_from(&update.blind_spots);
+        if let (None, Some(index)) = (first_index, &update.index) {
+            tracing::info!("backends in the cluster: {}", index.backends.len());
+            first_index = Some(Instant::now());
+        }
+        tracer.lock().update(update)?;
+    }
+}
+
+async fn scan_listeners(tracer: &Shared) -> Result<Infallible> {
+    let wakers = tracer.lock().wakers.clone();
+    loop {
+        wakers.listeners.notified().await;
+        tracer.lock().scan_listeners()?;
+        sleep(SCAN_INTERVAL).await;
+    }
+}
+
+async fn keep_house(tracer: &Shared) -> Result<Infallible> {
+    loop {
+        sleep(HOUSEKEEPING).await;
+        let mut tracer = tracer.lock();
+        tracer.apply()?;
+        // Reading the counts frees those of backends that are gone, and dates any miss.
+        tracer.tallies()?;
+        tracer.losses()?;
+    }
+}
+
+async fn flush_history(tracer: &Shared) -> Result<Infallible> {
+    let mut latest = tracer.lock().history.subscribe();
+    loop {
+        tracer.lock().history.flush();
+        sleep(FLUSH_INTERVAL).await;
+        latest.changed().await?;
+    }
+}
+
+async fn save_index(tracer: &Shared, state: Option<&StateDir>) -> Result<Infallible> {
+    /// So that the saved index's age is roughly right after a crash.
+    const REFRESH: Duration = Duration::from_mins(5);
+    let Some(state) = state else {
+        return pending().await;
+    };
+    let wakers = tracer.lock().wakers.clone();
+    loop {
+        let _ = timeout(REFRESH, wakers.index.notified()).await;
+        state.save_index(&tracer.lock());
+        sleep(SAVE_INTERVAL).await;
+    }
+}
+
+async fn relay_log(logger: Option<Logger>) -> Result<Infallible> {
+    let Some(mut logger) = logger else {
+        return pending().await;
+    };
+    let messages = sensor::readiness(&logger)?;
+    loop {
+        let mut ready = messages.readable().await?;
+        logger.flush();
+        ready.clear_ready();
+    }
+}

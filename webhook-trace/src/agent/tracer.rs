@@ -1,0 +1,171 @@
+//! The agent's state, behind one lock that nobody holds across an `await`.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+use super::{
+    history::History, listeners::Listeners, state::SavedIndex, status::Misses, watchlist::Watchlist,
+};
+use crate::{
+    cluster::{Index, Update},
+    model::IndexStatus,
+    sensor::{Clock, Record, Sensor, cgroup::Cgroup},
+};
+
+/// Enough to empty the ring buffer, and yet to return when it fills as fast as we read.
+const MOST_RECORDS: usize = 32_768;
+
+#[derive(Clone)]
+pub(super) struct Shared(Arc<Mutex<Tracer>>);
+
+impl Shared {
+    pub(super) fn new(tracer: Tracer) -> Self {
+        Self(Arc::new(Mutex::new(tracer)))
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Tracer> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Wakes the tasks that sleep while there is nothing to do.
+#[derive(Default)]
+pub(super) struct Wakers {
+    pub(super) sweep: Notify,
+    pub(super) listeners: Notify,
+    pub(super) index: Notify,
+}
+
+pub(super) struct Tracer {
+    pub(super) sensor: Sensor,
+    pub(super) watchlist: Watchlist,
+    pub(super) history: History,
+    pub(super) listeners: Listeners,
+    pub(super) wakers: Arc<Wakers>,
+    pub(super) started: Timestamp,
+    /// `None` until one is loaded, from the cluster or from disk.
+    pub(super) index: Option<Index>,
+    /// When the index stopped being current, if it is not.
+    last_sync: Option<Timestamp>,
+    synced: bool,
+    pub(super) has_synced: bool,
+    pub(super) cluster_blind_spots: Vec<String>,
+    /// Addresses that the kernel's table had no room for.
+    pub(super) unwatched: usize,
+    pub(super) misses: Misses,
+}
+
+impl Tracer {
+    pub(super) fn new(
+        sensor: Sensor,
+        cgroup: Cgroup,
+        watchlist: Watchlist,
+        history: History,
+    ) -> Self {
+        Self {
+            sensor,
+            watchlist,
+            history,
+            listeners: Listeners::new(cgroup),
+            wakers: Arc::default(),
+            started: Timestamp::now(),
+            index: None,
+            last_sync: None,
+            synced: false,
+            has_synced: false,
+            cluster_blind_spots: Vec::new(),
+            unwatched: 0,
+            misses: Misses::default(),
+        }
+    }
+
+    pub(super) fn start(&mut self, has_cluster: bool, saved: Option<SavedIndex>) -> Result<()> {
+        if let Some(saved) = saved {
+            (self.index, self.last_sync) = (Some(saved.index), saved.last_sync);
+        } else if !has_cluster {
+            (self.index, self.synced) = (Some(Index::default()), true);
+        }
+        self.apply()
+    }
+
+    pub(super) fn index_status(&self) -> IndexStatus {
+        IndexStatus {
+            synced: self.synced,
+            last_sync: if self.synced {
+                Some(Timestamp::now())
+            } else {
+                self.last_sync
+            },
+        }
+    }
+
+    pub(super) fn update(&mut self, update: Update) -> Result<()> {
+        self.last_sync = self.index_status().last_sync;
+        self.synced = update.index.is_some() && update.stale.is_none();
+        self.cluster_blind_spots = update.blind_spots;
+        self.cluster_blind_spots.extend(update.stale);
+        if update.index.is_some() && update.index != self.index {
+            self.index = update.index;
+            self.apply()?;
+        }
+        self.has_synced |= self.synced;
+        self.wakers.index.notify_one();
+        Ok(())
+    }
+
+    /// Brings the kernel in step with the index, and lets go of what left it long ago.
+    pub(super) fn apply(&mut self) -> Result<()> {
+        // What happened under the old index is told in its terms.
+        self.drain();
+        let empty = Index::default();
+        let index = self.index.as_ref().unwrap_or(&empty);
+        let changes = self.watchlist.apply(
+            index,
+            |ip| self.listeners.has_pod(ip),
+            self.has_synced,
+            Clock::now(),
+        );
+        self.unwatched = self.sensor.watch(&self.watchlist.plan())?.len();
+        changes
+            .into_iter()
+            .for_each(|change| self.history.add_change(change));
+        self.listeners.invalidate();
+        self.wakers.listeners.notify_one();
+        Ok(())
+    }
+
+    /// Moves what is in the ring buffer into the history. Returns false if more is waiting.
+    pub(super) fn drain(&mut self) -> bool {
+        let clock = Clock::now();
+        let emptied = self.sensor.drain(MOST_RECORDS, |record| match record {
+            Record::Outcome(record) => {
+                let time = clock.at(record.time);
+                self.watchlist.attribute(record, |observation| {
+                    self.history.add_observation(time, observation)
+                });
+            }
+            Record::Listen(record) => {
+                self.listeners.note(record, &clock);
+                self.wakers.listeners.notify_one();
+            }
+            Record::Sweep => self.wakers.sweep.notify_one(),
+        });
+        self.history.announce();
+        emptied
+    }
+
+    pub(super) fn scan_listeners(&mut self) -> Result<()> {
+        // A pod that no object places on this node is known to be ours only once it is found.
+        if self.listeners.scan(&self.watchlist.maybe_local()) {
+            self.apply()?;
+        }
+        for change in self.watchlist.note_listeners(|ip| self.listeners.of(ip)) {
+            self.history.add_change(change);
+        }
+        self.history.announce();
+        Ok(())
+    }
+}

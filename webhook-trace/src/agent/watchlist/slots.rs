@@ -1,0 +1,130 @@
+//! Gives each set of backends that share an address a number, under which the kernel counts.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use webhook_trace_common::{
+    target::{Slot, Target},
+    tls::hello::name_hash,
+};
+
+use super::Watched;
+use crate::{model::WebhookKind, sensor::Plan};
+
+type Names = Arc<[Arc<str>]>;
+
+#[derive(Default)]
+pub(super) struct Slots {
+    by_names: HashMap<Names, Slot>,
+    names: HashMap<Slot, Names>,
+    issued: u32,
+}
+
+impl Slots {
+    pub(super) fn members(&self, slot: Slot) -> Option<&Names> {
+        self.names.get(&slot)
+    }
+
+    /// A slot stays while any of its backends does, because its counts are part of theirs.
+    pub(super) fn retain(&mut self, exists: impl Fn(&str) -> bool) {
+        self.names
+            .retain(|_, names| names.iter().any(|name| exists(name)));
+        self.by_names
+            .retain(|_, slot| self.names.contains_key(slot));
+    }
+
+    fn slot(&mut self, backends: &[&Watched]) -> Slot {
+        let mut names: Vec<_> = backends
+            .iter()
+            .map(|backend| backend.identity.name.clone())
+            .collect();
+        names.sort();
+        names.dedup();
+        *self
+            .by_names
+            .entry(names.into())
+            .or_insert_with_key(|names| {
+                self.issued += 1;
+                self.names.insert(Slot(self.issued), names.clone());
+                Slot(self.issued)
+            })
+    }
+
+    pub(super) fn plan(
+        &mut self,
+        backends: &HashMap<Arc<str>, Watched>,
+        host_ips: &HashSet<IpAddr>,
+    ) -> Plan {
+        let mut at: HashMap<SocketAddr, (Vec<&Watched>, u32)> = HashMap::new();
+        for backend in backends.values().filter(|backend| backend.left.is_none()) {
+            let services = backend
+                .service_addresses
+                .iter()
+                .map(|address| (*address, Target::SERVICE));
+            let endpoints = backend.endpoints().map(|known| {
+                let (address, ip) = (known.endpoint.address, known.endpoint.address.ip());
+                let is_host = ip.is_loopback() || host_ips.contains(&ip);
+                (
+                    address,
+                    flag(known.local, Target::LOCAL) | flag(is_host, Target::HOST),
+                )
+            });
+            let is_aggregated = backend
+                .identity
+                .webhooks
+                .iter()
+                .any(|webhook| webhook.kind == WebhookKind::ApiService);
+            for (address, flags) in services.chain(endpoints) {
+                let (sharing, all_flags) = at.entry(address).or_default();
+                sharing.push(backend);
+                *all_flags |= flags
+                    | flag(
+                        is_aggregated || address.ip().is_loopback(),
+                        Target::MULTIPLEXED,
+                    );
+            }
+        }
+
+        let mut plan = Plan::default();
+        for (address, (sharing, flags)) in at {
+            let slot = self.slot(&sharing);
+            let flags = flags | flag(sharing.len() > 1, Target::SHARED);
+            plan.targets.insert(address.into(), Target { slot, flags });
+            if sharing.len() > 1 {
+                self.plan_names(slot, &sharing, &mut plan);
+            }
+        }
+        for (slot, names) in &self.names {
+            let timeouts = names
+                .iter()
+                .filter_map(|name| backends.get(name))
+                .map(|backend| backend.timeout_seconds);
+            plan.timeouts_ms.extend(
+                timeouts
+                    .min()
+                    .map(|seconds| (*slot, seconds.saturating_mul(1000))),
+            );
+        }
+        plan
+    }
+
+    fn plan_names(&mut self, shared: Slot, sharing: &[&Watched], plan: &mut Plan) {
+        let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for backend in sharing {
+            if let Some(name) = backend.destination.server_name() {
+                by_name.entry(name).or_default().push(*backend);
+            }
+        }
+        for (name, named) in by_name {
+            plan.names
+                .insert(shared.name_key(name_hash(&name)), self.slot(&named));
+        }
+    }
+}
+
+fn flag(condition: bool, flag: u32) -> u32 {
+    if condition { flag } else { 0 }
+}

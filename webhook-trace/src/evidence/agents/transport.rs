@@ -1,0 +1,138 @@
+//! One HTTP request to an agent, directly or through a port-forward.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::{Bytes, BytesMut};
+use futures::{Stream, TryStreamExt, stream};
+use http::{Method, Request, Response, header::HOST};
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    time::timeout,
+};
+
+use super::PATIENCE;
+use crate::cluster::describe;
+
+/// The status of an agent that watches tens of thousands of endpoints is one line.
+const LONGEST_LINE: usize = 64 << 20;
+
+#[derive(Clone)]
+pub(super) enum Route {
+    Direct(String),
+    Forward {
+        pods: Box<Api<Pod>>,
+        pod: String,
+        port: u16,
+    },
+    /// Its pod exists, and is not running.
+    Down(String),
+}
+
+impl Route {
+    /// The lines of a successful answer.
+    pub(super) async fn request(
+        &self,
+        method: Method,
+        path: &str,
+    ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(HOST, "localhost")
+            .body(Empty::new())?;
+        let response = timeout(PATIENCE, self.send(request))
+            .await
+            .map_err(|_| silence())??;
+        let status = response.status();
+        let mut lines = Box::pin(lines(response.into_body()));
+        if !status.is_success() {
+            let line = lines.try_next().await.ok().flatten().unwrap_or_default();
+            let text: String = String::from_utf8_lossy(&line)
+                .trim()
+                .chars()
+                .take(200)
+                .collect();
+            bail!(
+                "it answered {status}{}{text}",
+                if text.is_empty() { "" } else { ": " }
+            );
+        }
+        Ok(lines)
+    }
+
+    async fn send(&self, request: Request<Empty<Bytes>>) -> Result<Response<Incoming>> {
+        match self {
+            Self::Direct(address) => exchange(TcpStream::connect(address).await?, request).await,
+            Self::Down(why) => bail!("{why}"),
+            Self::Forward { pods, pod, port } => {
+                let mut forward = pods
+                    .portforward(pod, &[*port])
+                    .await
+                    .map_err(|error| refusal(pod, &error))?;
+                let stream = forward
+                    .take_stream(*port)
+                    .context("the port-forward has no stream")?;
+                let failure = forward
+                    .take_error(*port)
+                    .context("the port-forward has no error channel")?;
+                tokio::select! {
+                    biased;
+                    Some(why) = failure => bail!("the port-forward to {pod} failed: {why}"),
+                    response = exchange(stream, request) => response,
+                }
+            }
+        }
+    }
+}
+
+fn refusal(pod: &str, error: &kube::Error) -> anyhow::Error {
+    let why = describe(error);
+    let remedy = if why.contains("403") {
+        ". You need get and create on pods/portforward in its namespace"
+    } else {
+        ""
+    };
+    anyhow!("cannot port-forward to {pod}: {why}{remedy}")
+}
+
+fn silence() -> anyhow::Error {
+    anyhow!("no answer for {} s", PATIENCE.as_secs())
+}
+
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    request: Request<Empty<Bytes>>,
+) -> Result<Response<Incoming>> {
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    // It ends when the answer is read or dropped.
+    tokio::spawn(connection);
+    Ok(sender.send_request(request).await?)
+}
+
+fn lines(body: Incoming) -> impl Stream<Item = Result<Bytes>> {
+    stream::try_unfold((body, BytesMut::new()), async |(mut body, mut buffer)| {
+        let mut searched = 0;
+        let line = loop {
+            if let Some(at) = buffer[searched..].iter().position(|byte| *byte == b'\n') {
+                break buffer.split_to(searched + at + 1);
+            }
+            searched = buffer.len();
+            ensure!(searched < LONGEST_LINE, "its answer is too long");
+            match timeout(PATIENCE, body.frame())
+                .await
+                .map_err(|_| silence())?
+            {
+                Some(frame) => buffer.extend_from_slice(&frame?.into_data().unwrap_or_default()),
+                None if buffer.is_empty() => return Ok(None),
+                None => break buffer.split(),
+            }
+        };
+        Ok(Some((line.freeze(), (body, buffer))))
+    })
+}

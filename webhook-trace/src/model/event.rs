@@ -1,0 +1,123 @@
+//! One outcome of one connection, as one node saw it.
+
+use std::net::SocketAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{CallerKind, Outcome, OutcomeResult, Side, Stage, Webhook, backend::is_named};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub version: u32,
+    #[serde(serialize_with = "microseconds")]
+    pub time: Timestamp,
+    pub node: String,
+    pub side: Side,
+    pub stage: Stage,
+    pub outcome: Outcome,
+    pub result: OutcomeResult,
+    /// Equal on both sides, but not unique: join on it together with the backend.
+    pub connection: String,
+    pub backend: String,
+    pub webhooks: Vec<Webhook>,
+    pub caller: Caller,
+    /// Only the caller's side knows it.
+    pub dialed: Option<SocketAddr>,
+    /// Unknown where a ClusterIP was translated out of our sight, or not at all.
+    pub endpoint: Option<EventEndpoint>,
+    /// Time spent in the stage.
+    pub duration_ms: f64,
+    pub retransmits: u32,
+    pub drop_reason: Option<String>,
+    /// Other backends at the same address. Any one of them may be the one that was called, so
+    /// each gets this event.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_with: Vec<String>,
+    #[serde(default)]
+    pub detail: Detail,
+    /// Fields from a newer agent, kept so that they are printed again.
+    #[serde(flatten)]
+    pub newer: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Event {
+    pub fn is_failure(&self) -> bool {
+        self.result == OutcomeResult::Failure
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        is_named(name, &self.backend, &self.webhooks)
+    }
+}
+
+/// Always six digits, so that the text sorts as the times do.
+fn microseconds<S: serde::Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&format_args!("{time:.6}"))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Caller {
+    pub kind: CallerKind,
+    pub address: Option<SocketAddr>,
+    pub process: Option<String>,
+    /// The source address on the wire, where the caller's node changed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub translated_address: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventEndpoint {
+    pub address: SocketAddr,
+    pub pod: Option<String>,
+    pub node: Option<String>,
+}
+
+/// Further evidence. What was not seen is left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Detail {
+    /// The error of an `unreachable` dial, such as `EHOSTUNREACH`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// `1.2` or `1.3`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls_version: Option<String>,
+    /// The code of an alert that was sent in the clear.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alert: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alert_from: Option<Side>,
+    /// The webhook asked for a client certificate. Known for TLS 1.3 only.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub client_cert_requested: bool,
+    /// Given for failures after the connect stage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_caller: Option<Transfer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_webhook: Option<Transfer>,
+}
+
+/// How one direction's data fared, as this side saw it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Transfer {
+    pub bytes: u32,
+    pub unacked_bytes: u32,
+    pub retransmits: u32,
+    pub largest_retransmit_bytes: u32,
+    /// Later data arrived while earlier data was missing.
+    pub gap: bool,
+}
+
+/// A line of `/v1/events`. One without an event only moves the cursor, and shows that the agent
+/// is alive; the first such line marks the end of the history.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EventLine {
+    pub cursor: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event: Option<Event>,
+    /// Events after the previous line left the history before they could be sent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gap: bool,
+}

@@ -1,0 +1,174 @@
+//! What differs between kernels, read from the running one's BTF.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, bail};
+use btf_rs::{Backend, Btf, Struct, Type};
+use webhook_trace_common::settings::{DropClass, Offsets};
+
+pub const PATH: &str = "/sys/kernel/btf/vmlinux";
+
+pub struct KernelTypes(Btf);
+
+impl KernelTypes {
+    pub fn read() -> Result<Self> {
+        // Mapping is cheaper, but the kernel allows it only from 6.16.
+        let btf = Btf::from_file_with_backend(PATH, Backend::Mmap)
+            .or_else(|_| Btf::from_file_with_backend(PATH, Backend::Cache));
+        Ok(Self(
+            btf.map_err(|error| anyhow!("cannot read {PATH}: {error}"))?,
+        ))
+    }
+
+    pub fn offsets(&self) -> Result<Offsets> {
+        let [common, sock, inet, tcp, skb, device, task] = [
+            "sock_common",
+            "sock",
+            "inet_sock",
+            "tcp_sock",
+            "sk_buff",
+            "net_device",
+            "task_struct",
+        ]
+        .map(|name| self.structure(name));
+        let (common, sock, skb, device) = (common?, sock?, skb?, device?);
+        let (tcp, task) = (tcp?, task?);
+        let at = |within: &Struct, member: &str| {
+            self.member(within, member).with_context(|| {
+                format!("this kernel's types lack `{member}`. Please report it, with `uname -r`")
+            })
+        };
+        let of = |name, member| at(&self.structure(name)?, member);
+        Ok(Offsets {
+            sock_family: at(&common, "skc_family")?,
+            sock_state: at(&common, "skc_state")?,
+            sock_remote_v4: at(&common, "skc_daddr")?,
+            sock_local_v4: at(&common, "skc_rcv_saddr")?,
+            // Absent, and never read, on a kernel without IPv6.
+            sock_remote_v6: at(&common, "skc_v6_daddr").unwrap_or(0),
+            sock_local_v6: at(&common, "skc_v6_rcv_saddr").unwrap_or(0),
+            sock_remote_port: at(&common, "skc_dport")?,
+            // `skc_num` is already cleared when a socket's close is traced.
+            sock_local_port: at(&inet?, "inet_sport")?,
+            sock_net: at(&common, "skc_net")?,
+            sock_cookie: at(&common, "skc_cookie")?,
+            sock_flags: at(&common, "skc_flags")?,
+            sock_protocol: at(&sock, "sk_protocol")?,
+            sock_error: at(&sock, "sk_err")?,
+            sock_error_queue: at(&sock, "sk_error_queue")?,
+            sock_backlog: at(&sock, "sk_ack_backlog")?,
+            sock_max_backlog: at(&sock, "sk_max_ack_backlog")?,
+            sock_socket: at(&sock, "sk_socket")?,
+            socket_inode: of("socket_alloc", "vfs_inode")? + of("inode", "i_ino")?,
+            tcp_snd_una: at(&tcp, "snd_una")?,
+            tcp_rcv_nxt: at(&tcp, "rcv_nxt")?,
+            tcp_bytes_acked: at(&tcp, "bytes_acked")?,
+            tcp_bytes_received: at(&tcp, "bytes_received")?,
+            skb_dev: at(&skb, "dev")?,
+            skb_sock: at(&skb, "sk")?,
+            skb_dst: at(&skb, "_skb_refdst")?,
+            skb_head: at(&skb, "head")?,
+            skb_data: at(&skb, "data")?,
+            skb_tail: at(&skb, "tail")?,
+            skb_network_header: at(&skb, "network_header")?,
+            skb_icmp_errno: at(&skb, "cb")? + of("sock_exterr_skb", "ee")?,
+            dst_dev: of("dst_entry", "dev")?,
+            dev_net: at(&device, "nd_net")?,
+            dev_flags: at(&device, "flags")?,
+            dev_link_ops: at(&device, "rtnl_link_ops")?,
+            // Before 6.11 it has no name, and follows the structure.
+            dev_private: at(&device, "priv")
+                .unwrap_or(u32::try_from(device.size().next_multiple_of(32))?),
+            link_ops_kind: of("rtnl_link_ops", "kind")?,
+            net_inode: of("net", "ns")? + of("ns_common", "inum")?,
+            task_leader: at(&task, "group_leader")?,
+            task_name: at(&task, "comm")?,
+            padding: 0,
+        })
+    }
+
+    /// Empty before Linux 5.17.
+    pub fn drop_reasons(&self) -> DropReasons {
+        let types = self
+            .0
+            .resolve_types_by_name("skb_drop_reason")
+            .unwrap_or_default();
+        let members = types.iter().flat_map(|found| match found {
+            Type::Enum(reasons) => reasons.members.as_slice(),
+            _ => &[],
+        });
+        let names = members.filter_map(|member| {
+            let name = self.0.resolve_name(member).ok()?;
+            let short = name.strip_prefix("SKB_DROP_REASON_").unwrap_or(&name);
+            Some((member.val(), short.to_owned()))
+        });
+        DropReasons(names.collect())
+    }
+
+    fn structure(&self, name: &str) -> Result<Struct> {
+        for found in self.0.resolve_types_by_name(name).unwrap_or_default() {
+            if let Type::Struct(structure) = found {
+                return Ok(structure);
+            }
+        }
+        bail!("this kernel's types lack `struct {name}`. Please report it, with `uname -r`")
+    }
+
+    /// Looks into anonymous structures and unions, as C does.
+    fn member(&self, within: &Struct, name: &str) -> Option<u32> {
+        within.members.iter().find_map(|member| {
+            let offset = member.bit_offset() / 8;
+            match self.0.resolve_name(member).unwrap_or_default().as_str() {
+                "" => match self.0.resolve_chained_type(member).ok()? {
+                    Type::Struct(inner) | Type::Union(inner) => {
+                        Some(offset + self.member(&inner, name)?)
+                    }
+                    _ => None,
+                },
+                found => (found == name).then_some(offset),
+            }
+        })
+    }
+}
+
+/// The running kernel's own names for its drop reasons.
+#[derive(Clone, Debug, Default)]
+pub struct DropReasons(BTreeMap<u32, String>);
+
+impl DropReasons {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Reasons of subsystems such as Open vSwitch have names only in their modules.
+    pub fn name(&self, reason: u32) -> String {
+        self.0
+            .get(&reason)
+            .cloned()
+            .unwrap_or_else(|| format!("{reason:#x}"))
+    }
+
+    pub(super) fn classes(&self) -> impl Iterator<Item = (u32, DropClass)> {
+        self.0.iter().map(|(&reason, name)| (reason, class(name)))
+    }
+}
+
+fn class(name: &str) -> DropClass {
+    match name {
+        "NO_SOCKET" => DropClass::NO_SOCKET,
+        "NETFILTER_DROP" | "BPF_CGROUP_EGRESS" | "SOCKET_FILTER" | "SECURITY_HOOK" | "XDP" => {
+            DropClass::FILTER
+        }
+        _ if name.starts_with("TC_") => DropClass::FILTER,
+        // A bridge floods, a capture overflows, a socket closes with data queued.
+        "SKB_NOT_DROPPED_YET"
+        | "SKB_CONSUMED"
+        | "OTHERHOST"
+        | "PACKET_SOCK_ERROR"
+        | "QUEUE_PURGE"
+        | "BRIDGE_INGRESS_STP_STATE" => DropClass::HARMLESS,
+        // What TCP discards has already passed the socket's hook.
+        _ if name.starts_with("TCP_") => DropClass::HARMLESS,
+        _ => DropClass::OTHER,
+    }
+}

@@ -1,0 +1,286 @@
+//! Loads the embedded object, and attaches its programs.
+
+use std::{
+    fs,
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::MetadataExt,
+    },
+};
+
+use anyhow::{Context, Result, anyhow};
+use aya::{
+    Btf, Ebpf, EbpfLoader, VerifierLogLevel,
+    programs::{CgroupAttachMode, CgroupSkbAttachType, Program, ProgramError},
+};
+use aya_log::EbpfLogger;
+use webhook_trace_common::settings::{DROP_REASONS, Settings};
+
+use super::{
+    Sensor,
+    btf::{DropReasons, KernelTypes},
+    cgroup::Cgroup,
+    maps::{self, Maps, Plain},
+};
+use crate::model::Hook;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.bpf.o");
+
+pub(super) const EXPIRE: &str = "wt_expire";
+
+struct HookSpec {
+    name: &'static str,
+    program: &'static str,
+    /// What goes unseen without it. `None` if nothing works without it.
+    provides: Option<&'static str>,
+}
+
+/// In the order of attachment: what ends a flow comes before what starts one.
+const HOOKS: [HookSpec; 6] = [
+    HookSpec {
+        name: "inet_sock_set_state",
+        program: "wt_state",
+        provides: Some("ICMP errors, and callers that give up without a packet"),
+    },
+    HookSpec {
+        name: "kfree_skb",
+        program: "wt_drop",
+        provides: Some("dropped packets, and refusals on the webhook's side"),
+    },
+    HookSpec {
+        name: "cgroup_skb_ingress",
+        program: "wt_ingress",
+        provides: None,
+    },
+    HookSpec {
+        name: "cgroup_skb_egress",
+        program: "wt_egress",
+        provides: None,
+    },
+    HookSpec {
+        name: "connect4",
+        program: "wt_connect4",
+        provides: Some("the process behind an IPv4 dial, and dials that send nothing"),
+    },
+    HookSpec {
+        name: "connect6",
+        program: "wt_connect6",
+        provides: Some("the process behind an IPv6 dial, and dials that send nothing"),
+    },
+];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Off, it behaves as on a kernel that gives no reasons.
+    pub drop_reasons: bool,
+    /// Off, the verifier removes the programs' debug messages as dead code.
+    pub debug: bool,
+}
+
+pub(super) struct Programs {
+    pub(super) ebpf: Ebpf,
+    failed: Vec<&'static str>,
+    pub(super) blind_spots: Vec<String>,
+}
+
+/// Programs that the verifier has accepted, and that nothing runs yet.
+pub struct Loaded {
+    programs: Programs,
+    pub drop_reasons: DropReasons,
+    pub logger: Option<EbpfLogger<&'static dyn log::Log>>,
+}
+
+impl Loaded {
+    pub fn new(options: Options) -> Result<Self> {
+        let (settings, drop_reasons) = settings(options)?;
+        let log_level = if options.debug { u8::MAX } else { 0 };
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .verifier_log_level(VerifierLogLevel::DEBUG | VerifierLogLevel::STATS)
+            .override_global("SETTINGS", &Plain(settings), true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .load(OBJECT)
+            .map_err(|error| {
+                anyhow!(
+                    "cannot create the eBPF maps: {:#}. If the capabilities are there, a seccomp profile, \
+                     SELinux or kernel lockdown forbids bpf(), or the memory limit is too low",
+                    anyhow::Error::from(error)
+                )
+            })?;
+        let logger = options
+            .debug
+            .then(|| EbpfLogger::init(&mut ebpf))
+            .transpose()?;
+        let mut programs = Programs {
+            ebpf,
+            failed: Vec::new(),
+            blind_spots: Vec::new(),
+        };
+        if drop_reasons.is_empty() {
+            let text =
+                "the kernel gives no drop reasons (Linux 5.17 does), so only dropped SYNs are seen";
+            programs.blind_spots.push(text.to_owned());
+        }
+        let btf = Btf::from_sys_fs().context("cannot read the kernel's BTF")?;
+        load(programs.get(EXPIRE)?, EXPIRE, &btf)
+            .map_err(|error| explain("load", "the sweep", error))?;
+        programs.each_hook("load", |program, hook| load(program, hook.name, &btf))?;
+        Ok(Self {
+            programs,
+            drop_reasons,
+            logger,
+        })
+    }
+
+    pub fn blind_spots(&self) -> &[String] {
+        &self.programs.blind_spots
+    }
+
+    pub fn attach(self, cgroup: &Cgroup) -> Result<Sensor> {
+        let mut programs = self.programs;
+        let mut maps = Maps::take(&mut programs.ebpf)?;
+        for (reason, class) in self
+            .drop_reasons
+            .classes()
+            .filter(|(reason, _)| *reason < DROP_REASONS)
+        {
+            maps.drop_classes.set(reason, Plain(class), 0)?;
+        }
+        let cgroup = cgroup.open()?;
+        programs.each_hook("attach", |program, hook| attach(program, hook, &cgroup))?;
+        Ok(Sensor {
+            records: maps::take(&mut programs.ebpf, "RECORDS")?,
+            programs,
+            maps,
+            applied: super::watch::Applied::default(),
+        })
+    }
+}
+
+fn settings(options: Options) -> Result<(Settings, DropReasons)> {
+    let types = KernelTypes::read()?;
+    let reasons = if options.drop_reasons {
+        types.drop_reasons()
+    } else {
+        DropReasons::default()
+    };
+    let netns =
+        fs::metadata("/proc/self/ns/net").context("cannot identify this network namespace")?;
+    let settings = Settings {
+        seed: fastrand::u64(..),
+        node_netns: netns.ino().try_into()?,
+        drop_reasons: (!reasons.is_empty()).into(),
+        offsets: types.offsets()?,
+    };
+    Ok((settings, reasons))
+}
+
+fn load(program: &mut Program, tracepoint: &str, btf: &Btf) -> Result<(), ProgramError> {
+    match program {
+        Program::BtfTracePoint(program) => program.load(tracepoint, btf),
+        Program::CgroupSkb(program) => program.load(),
+        Program::CgroupSockAddr(program) => program.load(),
+        Program::RawTracePoint(program) => program.load(),
+        _ => Err(ProgramError::UnexpectedProgramType),
+    }
+}
+
+/// Despite its name, `Single` makes a link that coexists with other programs on the cgroup.
+fn attach(program: &mut Program, hook: &HookSpec, cgroup: &fs::File) -> Result<(), ProgramError> {
+    match program {
+        Program::BtfTracePoint(program) => program.attach().map(drop),
+        Program::CgroupSkb(program) => {
+            let direction = match hook.program {
+                "wt_ingress" => CgroupSkbAttachType::Ingress,
+                _ => CgroupSkbAttachType::Egress,
+            };
+            program
+                .attach(cgroup, direction, CgroupAttachMode::Single)
+                .map(drop)
+        }
+        Program::CgroupSockAddr(program) => {
+            program.attach(cgroup, CgroupAttachMode::Single).map(drop)
+        }
+        _ => Err(ProgramError::UnexpectedProgramType),
+    }
+}
+
+/// The verifier's log can run to megabytes, and its end says what matters.
+fn explain(verb: &str, what: &str, error: ProgramError) -> anyhow::Error {
+    const LOG_LINES: usize = 12;
+    let ProgramError::LoadError {
+        io_error,
+        verifier_log,
+    } = error
+    else {
+        return anyhow::Error::from(error).context(format!("cannot {verb} {what}"));
+    };
+    let log = verifier_log.to_string();
+    tracing::debug!("the verifier said:\n{log}");
+    let lines: Vec<_> = log
+        .lines()
+        .filter(|line| !line.starts_with("subprog "))
+        .collect();
+    let end = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
+    anyhow!(
+        "cannot {verb} {what}: {io_error}. Linux 5.15 or later is needed; on such a kernel, please report this:\n{end}"
+    )
+}
+
+impl Programs {
+    pub(super) fn get(&mut self, name: &str) -> Result<&mut Program> {
+        self.ebpf
+            .program_mut(name)
+            .with_context(|| format!("the eBPF object lacks {name}"))
+    }
+
+    /// A hook that fails costs only its own outcomes, unless nothing works without it.
+    fn each_hook(
+        &mut self,
+        verb: &str,
+        step: impl Fn(&mut Program, &HookSpec) -> Result<(), ProgramError>,
+    ) -> Result<()> {
+        for hook in &HOOKS {
+            if self.failed.contains(&hook.name) {
+                continue;
+            }
+            let Err(error) = step(self.get(hook.program)?, hook) else {
+                continue;
+            };
+            let error = explain(verb, hook.name, error);
+            let Some(provides) = hook.provides else {
+                return Err(error);
+            };
+            tracing::warn!("{error:#}");
+            self.failed.push(hook.name);
+            self.blind_spots.push(format!(
+                "{} is not attached, so these go unseen: {provides}",
+                hook.name
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn hooks(&self) -> Vec<Hook> {
+        let hook = |spec: &HookSpec| Hook {
+            name: spec.name.to_owned(),
+            attached: !self.failed.contains(&spec.name),
+        };
+        HOOKS.iter().map(hook).collect()
+    }
+
+    pub(super) fn skipped_runs(&self) -> u64 {
+        let skipped = |program: &Program| {
+            let fd = program.fd().ok()?.as_fd().as_raw_fd();
+            let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
+            let line = info
+                .lines()
+                .find_map(|line| line.strip_prefix("recursion_misses:"))?;
+            line.trim().parse::<u64>().ok()
+        };
+        self.ebpf
+            .programs()
+            .filter_map(|(_, program)| skipped(program))
+            .sum()
+    }
+}

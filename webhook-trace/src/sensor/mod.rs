@@ -1,0 +1,113 @@
+//! The eBPF programs, from the outside: load, attach, tell them what to watch, and read them.
+//! It knows nothing of Kubernetes, and holds all of this crate's `unsafe`.
+#![expect(unsafe_code, reason = "the bpf system call, and casts of plain data")]
+
+mod btf;
+pub mod cgroup;
+mod clock;
+mod load;
+mod maps;
+pub mod preflight;
+mod sweep;
+mod watch;
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+};
+
+use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
+use tokio::io::{Interest, unix::AsyncFd};
+use webhook_trace_common::{
+    counters::{AnswerCount, AnswerKey, Cell, CounterKey, Counters},
+    record::{ListenRecord, OutcomeRecord, SweepRecord},
+};
+
+pub use self::{
+    btf::DropReasons,
+    clock::Clock,
+    load::{Loaded, Options},
+    watch::Plan,
+};
+use self::{maps::Maps, watch::Applied};
+use crate::model::Hook;
+
+pub enum Record<'a> {
+    Outcome(&'a OutcomeRecord),
+    Listen(&'a ListenRecord),
+    /// A deadline is waiting.
+    Sweep,
+}
+
+/// Dropping it, or the process ending in any way, detaches everything: nothing is pinned.
+pub struct Sensor {
+    programs: load::Programs,
+    maps: Maps,
+    records: RingBuf<MapData>,
+    applied: Applied,
+}
+
+impl Sensor {
+    pub fn hooks(&self) -> Vec<Hook> {
+        self.programs.hooks()
+    }
+
+    pub fn blind_spots(&self) -> &[String] {
+        &self.programs.blind_spots
+    }
+
+    /// Readable when there are records.
+    pub fn readiness(&self) -> io::Result<AsyncFd<OwnedFd>> {
+        readiness(&self.records)
+    }
+
+    /// Hands over up to `most` records. Returns false if more may be waiting.
+    pub fn drain(&mut self, most: usize, mut handle: impl FnMut(Record<'_>)) -> bool {
+        for _ in 0..most {
+            let Some(bytes) = self.records.next() else {
+                return true;
+            };
+            if let Ok(record) = bytemuck::checked::try_from_bytes(&bytes) {
+                handle(Record::Outcome(record));
+            } else if let Ok(record) = bytemuck::try_from_bytes(&bytes) {
+                handle(Record::Listen(record));
+            } else if bytes.len() == size_of::<SweepRecord>() {
+                handle(Record::Sweep);
+            }
+        }
+        false
+    }
+
+    /// The counts of every key that `keep` wants. The others are deleted.
+    pub fn counters(
+        &mut self,
+        keep: impl Fn(&CounterKey) -> bool,
+    ) -> Result<Vec<(CounterKey, Counters)>> {
+        maps::retain(&mut self.maps.counters, |key, _| keep(key))
+    }
+
+    /// As [`counters`](Self::counters).
+    pub fn answers(
+        &mut self,
+        keep: impl Fn(&AnswerKey, &AnswerCount) -> bool,
+    ) -> Result<Vec<(AnswerKey, AnswerCount)>> {
+        maps::retain(&mut self.maps.answers, keep)
+    }
+
+    pub fn cell(&self, cell: Cell) -> Result<u64> {
+        Ok(self.maps.cells.get(&(cell as u32), 0)?)
+    }
+
+    /// Runs that the kernel skipped because the same program was already running on that CPU.
+    pub fn skipped_runs(&self) -> u64 {
+        self.programs.skipped_runs()
+    }
+}
+
+/// Lets a task wait for a ring buffer that something else owns.
+pub fn readiness(ring: &impl AsFd) -> io::Result<AsyncFd<OwnedFd>> {
+    let copy = ring.as_fd().try_clone_to_owned()?;
+    // SAFETY: the copy is owned, so it stays open and unchanged for as long as it is registered.
+    Ok(unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?)
+}

@@ -1,0 +1,46 @@
+//! Finds the flows whose time has come, and has the kernel deal with each.
+
+use anyhow::{Context, Result};
+use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
+use webhook_trace_common::counters::Cell;
+
+use super::{Clock, Sensor, load::EXPIRE, maps};
+
+pub struct Due {
+    pub flows: Vec<u64>,
+    /// Some flow has a deadline still to come.
+    pub more: bool,
+}
+
+impl Sensor {
+    pub fn due(&mut self) -> Result<Due> {
+        // Disarm first: a deadline set from here on sends a new record.
+        self.maps.cells.set(Cell::SweepArmed as u32, 0, 0)?;
+        let now = Clock::now().monotonic;
+        let mut due = Due {
+            flows: Vec::new(),
+            more: false,
+        };
+        maps::for_each(&self.maps.flows, |&key, flow| {
+            // A flow that a program is still filling in has no schedule yet.
+            let next = match flow.schedule.due {
+                0 => flow.schedule.forget,
+                deadline => deadline,
+            };
+            if (1..=now).contains(&next) {
+                due.flows.push(key);
+            } else {
+                due.more |= flow.schedule.due != 0;
+            }
+        })?;
+        Ok(due)
+    }
+
+    pub fn expire(&mut self, flow: u64) -> Result<()> {
+        let program: &mut RawTracePoint = self.programs.get(EXPIRE)?.try_into()?;
+        let mut options = RawTracePointRunOptions::new();
+        options.args[0] = flow;
+        program.test_run(options).context("cannot run the sweep")?;
+        Ok(())
+    }
+}
