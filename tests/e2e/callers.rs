@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
             tunnel_on_the_webhooks_node,
             tunnel_is_refused,
             tunnel_is_cut_off,
+            tunnel_is_stopped_on_its_node,
         ]
     };
     let groups = [
@@ -112,6 +113,19 @@ fn tunnel_is_cut_off(cluster: &Cluster) -> Result<()> {
     let run = through_tunnel(cluster, &installed, NodeId::Worker2)?;
     ensure!(run.stderr.contains("timed out"), "{run}");
     verify_tunnel(cluster, &installed, NodeId::Worker2, ["syn_timeout", ""])
+}
+
+fn tunnel_is_stopped_on_its_node(cluster: &Cluster) -> Result<()> {
+    let installed = cluster.install("tunnel-stopped", &Setup::default())?;
+    Fault::NodeDropsFromPods(NodeId::Worker2).inject(&installed.pods[0])?;
+    let run = through_tunnel(cluster, &installed, NodeId::Worker2)?;
+    ensure!(run.stderr.contains("timed out"), "{run}");
+    verify_tunnel(cluster, &installed, NodeId::Worker2, ["syn_dropped", ""])?;
+    expect_silence(
+        cluster.agent(NodeId::Worker2),
+        installed.backend(),
+        Side::Webhook,
+    )
 }
 
 fn process_names(cluster: &Cluster) -> Result<()> {

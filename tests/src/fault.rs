@@ -13,6 +13,8 @@ use crate::workload::Pod;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     CallerNodeDrops,
+    /// An egress NetworkPolicy for the pods of this node.
+    NodeDropsFromPods(NodeId),
     /// A security group.
     NetworkDrops,
     /// A stateless ACL.
@@ -60,6 +62,9 @@ impl Fault {
 
         let (net, hooks, packets, way, action): (_, &[_], Matcher, _, _) = match self {
             Self::CallerNodeDrops => (caller, &["output"], plain, Way::Towards, "drop"),
+            Self::NodeDropsFromPods(id) => {
+                (&lab.node(id).host.net, routed, plain, Way::Towards, "drop")
+            }
             Self::NetworkDrops => (&lab.router, routed, on_router, Way::Towards, "drop"),
             Self::NetworkDropsReplies => (&lab.router, routed, on_router, Way::From, "drop"),
             Self::MtuHoleTowardsWebhook => {
