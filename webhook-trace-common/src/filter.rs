@@ -11,6 +11,9 @@ const ADDRESS_BITS: u32 = 18;
 #[repr(C)]
 pub struct Filter {
     ports: [u8; 1 << 13],
+    /// The same, by the port as the kernel holds it. That saves a byte swap, after which older
+    /// verifiers no longer know that an index is in range.
+    wire_ports: [u8; 1 << 13],
     /// For busy shared ports such as 443: a hash of the port and the address's last word.
     addresses: [u8; 1 << (ADDRESS_BITS - 3)],
 }
@@ -19,6 +22,7 @@ impl Filter {
     pub fn add(&mut self, address: &Address) {
         let port = address.port as u16;
         self.ports[usize::from(port >> 3)] |= 1 << (port & 7);
+        self.wire_ports[usize::from(port.to_be() >> 3)] |= 1 << (port.to_be() & 7);
         let bit = address_bit(address.ip[3], port);
         self.addresses[bit >> 3] |= 1 << (bit & 7);
     }
@@ -29,6 +33,11 @@ impl Filter {
     }
 
     #[inline(always)]
+    pub fn has_wire_port(&self, port: u16) -> bool {
+        self.wire_ports[usize::from(port >> 3)] >> (port & 7) & 1 != 0
+    }
+
+    #[inline(always)]
     pub fn has(&self, last_word: u32, port: u16) -> bool {
         let bit = address_bit(last_word, port);
         self.addresses[bit >> 3] >> (bit & 7) & 1 != 0
@@ -36,8 +45,7 @@ impl Filter {
 
     #[inline(always)]
     pub fn has_address(&self, address: &Address) -> bool {
-        let port = address.port as u16;
-        self.has_port(port) && self.has(address.ip[3], port)
+        self.has(address.ip[3], address.port as u16)
     }
 }
 
@@ -57,7 +65,8 @@ mod tests {
         let pod = |n| Address::v4(0x0af4_0000 + n, 443);
         (0..1_000).for_each(|n| filter.add(&pod(n)));
         assert!((0..1_000).all(|n| filter.has_address(&pod(n))));
-        assert!(!filter.has_port(444));
+        assert!(filter.has_port(443) && filter.has_wire_port(443_u16.to_be()));
+        assert!(!filter.has_port(444) && !filter.has_wire_port(444_u16.to_be()));
         let strays = (1_000..101_000).filter(|&n| filter.has_address(&pod(n)));
         assert!(strays.count() < 1_000);
     }

@@ -38,7 +38,7 @@ pub struct Transfer {
     pub unacked: u32,
     pub retransmits: u16,
     pub largest_retransmit: u16,
-    /// Non-zero if later data was seen while earlier data was missing.
+    /// Non-zero if some of the outstanding data arrived, and the rest did not.
     pub gap: u32,
 }
 
@@ -55,6 +55,8 @@ pub struct Clues {
     pub tls_version: u8,
     /// The webhook asked for a client certificate (known for TLS 1.3).
     pub client_auth: bool,
+    /// The ClientHello lacked the Service's name, so this was a probe and not a call.
+    pub nameless: bool,
 }
 
 #[derive(Clone, Copy, Debug, CheckedBitPattern, Zeroable)]

@@ -35,6 +35,8 @@ impl Target {
     pub const SHARED: u32 = 1 << 3;
     /// Callers speak HTTP/2 to it as a rule.
     pub const MULTIPLEXED: u32 = 1 << 4;
+    /// It belongs to a Service, whose name every real call sends in TLS.
+    pub const NAMED: u32 = 1 << 5;
 
     #[inline(always)]
     pub const fn is(&self, flag: u32) -> bool {

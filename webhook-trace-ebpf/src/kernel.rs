@@ -85,14 +85,15 @@ impl Sock {
         netns_inode(read(self.0, setting!(offsets.sock_net)))
     }
 
+    /// In network byte order, as is the next.
     #[inline(always)]
     pub fn local_port(self) -> u16 {
-        u16::from_be(read(self.0, setting!(offsets.sock_local_port)))
+        read(self.0, setting!(offsets.sock_local_port))
     }
 
     #[inline(always)]
     pub fn remote_port(self) -> u16 {
-        u16::from_be(read(self.0, setting!(offsets.sock_remote_port)))
+        read(self.0, setting!(offsets.sock_remote_port))
     }
 
     #[inline(never)]
@@ -115,6 +116,7 @@ impl Sock {
 
     #[inline(always)]
     fn address(self, v4: u32, v6: u32, port: u16) -> Address {
+        let port = u16::from_be(port);
         if u32::from(read::<u16>(self.0, setting!(offsets.sock_family))) == AF_INET {
             Address::v4(u32::from_be(read(self.0, v4)), port)
         } else {

@@ -119,6 +119,13 @@ impl Flow {
         if segment.has(Segment::ACK) && self.stream(from.peer()).acknowledge(segment.ack) {
             self.lose_track();
         }
+        // A keep-alive is one byte behind, and answers nothing.
+        if segment.flags == Segment::ACK
+            && segment.payload_len == 0
+            && segment.seq == self.stream(from).high
+        {
+            self.stream(from.peer()).note_bare_ack();
+        }
         if segment.payload_len > 0 {
             self.read_data(from, segment, bytes, now);
         }
@@ -273,6 +280,8 @@ impl Flow {
     fn read_data(&mut self, from: Side, segment: &Segment, bytes: &impl Bytes, now: u64) {
         if self.is_hello(from, segment) {
             self.hello.read(bytes, segment.payload_at);
+            self.clues.nameless =
+                self.hello.rules_out_name() && self.target_flags & Target::NAMED != 0;
         }
         if self.note_data(from, segment, now) && !self.stream(from).synced {
             if self.phase == Phase::Open {

@@ -122,7 +122,9 @@ impl Flow {
             sink.count(self, Outcome::Answered as u8);
             if self.origin.kind != CallerKind::Other {
                 sink.latency(self, Stage::Request, micros);
-                sink.answer(self);
+                if !self.clues.nameless {
+                    sink.answer(self);
+                }
             }
         }
     }

@@ -37,6 +37,11 @@ impl Hello {
         self.complete && !self.offers_resumption
     }
 
+    #[inline(always)]
+    pub(crate) fn rules_out_name(&self) -> bool {
+        self.complete && self.name_len == 0
+    }
+
     /// Reads the ClientHello whose record starts at `start`.
     #[inline(never)]
     pub(crate) fn read(&mut self, bytes: &impl Bytes, start: u32) {

@@ -86,6 +86,12 @@ impl Stream {
         lost
     }
 
+    /// The sender's view of a gap: the receiver got something, and still lacks something else.
+    #[inline(always)]
+    pub(crate) fn note_bare_ack(&mut self) {
+        self.gap |= after(self.high, self.acked);
+    }
+
     /// Returns true if the segment has data that was not seen before.
     #[inline(always)]
     pub(crate) fn advance(&mut self, segment: &Segment) -> bool {

@@ -55,8 +55,9 @@ pub fn wt_connect6(context: SockAddrContext) -> i32 {
 
 #[inline(always)]
 fn watched_port(context: &SockAddrContext) -> Option<u16> {
-    let port = u16::from_be(field!(context, user_port) as u16);
-    (FILTER.get(0)?.has_port(port) && field!(context, protocol) == IPPROTO_TCP).then_some(port)
+    let port = field!(context, user_port) as u16;
+    let is_watched = FILTER.get(0)?.has_wire_port(port) && field!(context, protocol) == IPPROTO_TCP;
+    is_watched.then(|| u16::from_be(port))
 }
 
 #[inline(always)]

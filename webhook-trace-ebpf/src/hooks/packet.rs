@@ -68,7 +68,7 @@ impl Bytes for Packet {
 #[inline(always)]
 fn observe(packet: &Packet, inbound: bool) -> Option<()> {
     let filter = FILTER.get(0)?;
-    let remote_port = u16::from_be((field!(packet, remote_port) >> 16) as u16);
+    let remote_port = (field!(packet, remote_port) >> 16) as u16;
     let local_port = field!(packet, local_port) as u16;
     // Both are loaded before one is chosen, or the compiler would compute the field's address.
     let last_word = |v4: u32, v6: u32| {
@@ -79,9 +79,9 @@ fn observe(packet: &Packet, inbound: bool) -> Option<()> {
         })
     };
 
-    let is_caller = filter.has_port(remote_port) && {
+    let is_caller = filter.has_wire_port(remote_port) && {
         let ip = last_word(field!(packet, remote_ip4), field!(packet, remote_ip6[3]));
-        filter.has(ip, remote_port)
+        filter.has(ip, u16::from_be(remote_port))
     };
     let is_webhook = filter.has_port(local_port)
         && if remote_port == 0 {

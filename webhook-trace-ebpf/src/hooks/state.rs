@@ -69,10 +69,10 @@ fn closing(sock: Sock, closed: bool) {
     let Some(filter) = FILTER.get(0) else {
         return;
     };
-    if filter.has_port(sock.remote_port()) {
+    if filter.has_wire_port(sock.remote_port()) {
         caller_closing(sock, closed);
     }
-    if closed && filter.has_port(sock.local_port()) {
+    if closed && filter.has_wire_port(sock.local_port()) {
         webhook_closed(sock);
     }
 }

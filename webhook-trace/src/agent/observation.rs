@@ -124,6 +124,7 @@ fn detail(record: &OutcomeRecord, verdict: Verdict, is_failure: bool) -> Detail 
         alert: (clues.alert != 0).then_some(clues.alert),
         alert_from: (is_alert || clues.alert != 0).then(|| clues.alert_from.into()),
         client_cert_requested: clues.client_auth,
+        no_server_name: clues.nameless,
         from_caller: has_data.then(|| record.from_caller.into()),
         from_webhook: has_data.then(|| record.from_webhook.into()),
     }

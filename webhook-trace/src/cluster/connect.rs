@@ -42,6 +42,8 @@ impl KubeOptions {
     pub async fn client(&self) -> Result<Client> {
         let mut config = self.config().await?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
+        // Callers have their own deadlines, and to a probe a 503 is the answer.
+        config.default_retry = false;
         Client::try_from(config).map_err(|error| {
             anyhow!("cannot use the kubeconfig's credentials: {}. Check that `kubectl version` works with it", describe(&error))
         })

@@ -91,6 +91,10 @@ pub struct Detail {
     /// The webhook asked for a client certificate. Known for TLS 1.3 only.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub client_cert_requested: bool,
+    /// The caller did not send the Service's name in TLS, as every webhook call does. So it was a
+    /// probe, such as one through the API server's pod proxy.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_server_name: bool,
     /// Given for failures after the connect stage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from_caller: Option<Transfer>,
@@ -106,7 +110,7 @@ pub struct Transfer {
     pub unacked_bytes: u32,
     pub retransmits: u32,
     pub largest_retransmit_bytes: u32,
-    /// Later data arrived while earlier data was missing.
+    /// Some of the outstanding data reached the receiver, and the rest did not.
     pub gap: bool,
 }
 

@@ -119,7 +119,7 @@ pub struct Latency {
     pub sum_seconds: f64,
 }
 
-/// Requests that one endpoint answered, callers of kind `other` left out.
+/// Requests that one endpoint answered, probes and callers of kind `other` left out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Answers {
     pub side: Side,

@@ -12,7 +12,10 @@ use webhook_trace_common::{
 };
 
 use super::Watched;
-use crate::{model::WebhookKind, sensor::Plan};
+use crate::{
+    model::{Destination, WebhookKind},
+    sensor::Plan,
+};
 
 type Names = Arc<[Arc<str>]>;
 
@@ -91,7 +94,12 @@ impl Slots {
         let mut plan = Plan::default();
         for (address, (sharing, flags)) in at {
             let slot = self.slot(&sharing);
-            let flags = flags | flag(sharing.len() > 1, Target::SHARED);
+            // A URL with an address in it sends no name.
+            let is_named = sharing
+                .iter()
+                .all(|backend| matches!(backend.destination, Destination::Service { .. }));
+            let flags =
+                flags | flag(sharing.len() > 1, Target::SHARED) | flag(is_named, Target::NAMED);
             plan.targets.insert(address.into(), Target { slot, flags });
             if sharing.len() > 1 {
                 self.plan_names(slot, &sharing, &mut plan);
