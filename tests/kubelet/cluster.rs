@@ -117,7 +117,7 @@ impl Cluster {
         });
         waited.with_context(|| {
             let logs = "logs --prefix --tail=20 -l app.kubernetes.io/name=webhook-trace";
-            let report = ["get events", logs].map(|args| {
+            let report = ["get events --field-selector=type=Warning", logs].map(|args| {
                 let shown = self.kubectl(&format!("-n webhook-trace {args}"));
                 shown.unwrap_or_else(|error| error.to_string())
             });

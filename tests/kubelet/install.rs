@@ -58,9 +58,11 @@ pub fn agents_reach_the_api_server_with_no_service_address(cluster: &Cluster) ->
 }
 
 pub fn values_for_other_platforms_are_valid_and_mistakes_are_not(cluster: &Cluster) -> Result<()> {
-    cluster.install(&[])?;
     let chart = format!("{DEPLOY}/helm/webhook-trace");
-    let render = |values: &str| cluster.admin("helm", &["template", &chart, "--set", values]);
+    // Away from the release, whose DaemonSet these would be merged into.
+    let elsewhere = "--set=namespace.name=default,namespace.create=false";
+    let render =
+        |values: &str| cluster.admin("helm", &["template", &chart, elsewhere, "--set", values]);
     let file = cluster.lab.site.dir.join("rendered.yaml");
     for values in [
         "security.privileged=true,priorityClassName=,image.pullSecrets={registry},podLabels.team=sre",
