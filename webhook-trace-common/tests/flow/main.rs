@@ -1,0 +1,10 @@
+//! The state machine and its parsers, fed the bytes that the kernel would feed them.
+
+mod connect;
+mod noise;
+mod observer;
+mod packets;
+mod properties;
+mod recordings;
+mod requests;
+mod wire;
