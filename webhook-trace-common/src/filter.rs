@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn passes_the_watched_and_few_others() {
         let mut filter = Filter::zeroed();
-        let pod = |n| Address::v4(0x0af4_0000 + n, 443);
+        let pod = |n: u32| Address::v4(0x0af4_0000 + n, 443);
         (0..1_000).for_each(|n| filter.add(&pod(n)));
         assert!((0..1_000).all(|n| filter.has_address(&pod(n))));
         assert!(filter.has_port(443) && filter.has_wire_port(443_u16.to_be()));

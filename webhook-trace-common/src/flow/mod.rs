@@ -190,6 +190,12 @@ impl Flow {
         self.phase = Phase::Done;
     }
 
+    /// The webhook aborted its socket. The kernel closes it first, and sends the RST afterwards.
+    #[inline(always)]
+    pub fn on_webhook_aborted(&mut self, now: u64) {
+        self.webhook_left(true, self.from_webhook.high, now);
+    }
+
     /// Gives the verdict of a timeout that has fallen due.
     #[inline(never)]
     pub fn on_time(&mut self, now: u64) {
@@ -284,7 +290,10 @@ impl Flow {
                 self.hello.rules_out_name() && self.target_flags & Target::NAMED != 0;
         }
         if self.note_data(from, segment, now) && !self.stream(from).synced {
-            if self.phase == Phase::Open {
+            // Data that is already acknowledged came late, and its turn is over.
+            if self.phase == Phase::Open
+                && !self.stream(from).is_acked_to(segment.seq.wrapping_add(1))
+            {
                 self.stream(from).resync(segment, bytes);
             }
             if !self.stream(from).synced && from == Side::Webhook && self.phase == Phase::Open {
@@ -315,19 +324,29 @@ impl Flow {
         true
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn read_close(&mut self, from: Side, segment: &Segment, now: u64) {
+        if from == Side::Webhook {
+            self.webhook_left(segment.has(Segment::RST), segment.end(), now);
+        } else if self.is_reading() {
+            self.on_caller_left(now);
+        }
+    }
+
+    /// `end` is where the webhook's data ended.
+    #[inline(never)]
+    fn webhook_left(&mut self, reset: bool, end: u32, now: u64) {
         if !self.is_reading() {
             return;
         }
         // A server may answer the caller's goodbye before the caller's FIN arrives.
-        if from == Side::Caller || self.from_caller.said_goodbye {
+        if self.from_caller.said_goodbye {
             return self.on_caller_left(now);
         }
         // Records that the close overtook could have told another story.
-        if self.from_webhook.is_read_to(segment.end()) {
+        if self.from_webhook.is_read_to(end) {
             if self.phase == Phase::Handshake {
-                self.handshake_cut(segment.has(Segment::RST), now);
+                self.handshake_cut(reset, now);
             }
             if self.phase == Phase::Open {
                 self.request_cut(now);

@@ -91,6 +91,11 @@ fn is_openssl_ticket(len: u16) -> bool {
 impl Flow {
     #[inline(never)]
     pub(super) fn request_record(&mut self, from: Side, record: Record, now: u64) {
+        // The caller answers a goodbye with its own, which may come before the webhook's FIN.
+        if record.is_alert() && from == Side::Webhook && !self.from_caller.said_goodbye {
+            self.request_cut(now);
+            return self.request.forget();
+        }
         if self.request.multiplexed || record.kind() != APPLICATION_DATA || record.is_alert() {
             return;
         }

@@ -99,7 +99,12 @@ fn webhook_closed(sock: Sock) {
     sock.read_local(&mut webhook);
     let key = flows::webhook_key(&caller, &webhook);
     if let Some(flow) = flows::get(key).filter(|flow| flow.netns == sock.netns()) {
-        flow.on_time(now());
+        let now = now();
+        flow.on_time(now);
+        // With an error, TCP gave up on the caller. A FIN or the caller's RST has ended the flow.
+        if sock.errno() == 0 {
+            flow.on_webhook_aborted(now);
+        }
         report::publish(flow);
         flows::remove(key, flow);
     }

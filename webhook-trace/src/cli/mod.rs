@@ -53,6 +53,12 @@ enum Command {
 pub fn run() -> ExitCode {
     let cli = parse();
     start_logging(cli.verbose);
+    // rustls will not choose if another crate of the build has enabled a second provider.
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but builds for any target"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let failure = match cli.command {
         #[cfg(target_os = "linux")]
         Command::Agent(_) | Command::Check(_) => NO,
