@@ -9,12 +9,12 @@ use anyhow::Result;
 use crate::arch::Arch;
 use crate::digest::sha256;
 use crate::generate::{CHART, MANIFEST, printed_by};
+use crate::image;
 use crate::process::{Run, root};
 use crate::release::{self, VERSION, output_dir};
 use crate::tools::cache::empty_dir;
 use crate::tools::catalog::HELM;
 use crate::tree::Tree;
-use crate::{cargo, image};
 
 const COPIED: [&str; 5] = [
     "README.md",
@@ -33,10 +33,11 @@ const GENERATED: [(&str, &[&str]); 4] = [
 pub fn run(arches: &[Arch]) -> Result<()> {
     empty_dir(&output_dir())?;
     // A binary for another processor cannot print its own manual here.
-    let native = cargo::build_workspace(&["--bins"])?.program("webhook-trace")?;
+    let native = release::binary(Arch::host()?)?;
     for &arch in arches {
-        image::product(arch)?;
-        archive(arch, &native)?;
+        let binary = release::binary(arch)?;
+        image::product(arch, &binary)?;
+        archive(arch, &binary, &native)?;
     }
     HELM.command("helm")?
         .args(["package", CHART, "--destination"])
@@ -52,10 +53,10 @@ pub fn run(arches: &[Arch]) -> Result<()> {
     Ok(fs::write(output_dir().join("SHA256SUMS"), sums)?)
 }
 
-fn archive(arch: Arch, native: &Path) -> Result<()> {
+fn archive(arch: Arch, binary: &Path, native: &Path) -> Result<()> {
     let name = format!("webhook-trace-{VERSION}-linux-{}", arch.name());
     let tree = Tree::new("dist")?;
-    tree.copy(&format!("{name}/webhook-trace"), &release::binary(arch)?)?;
+    tree.copy(&format!("{name}/webhook-trace"), binary)?;
     tree.link(&format!("{name}/kubectl-webhook_trace"), "webhook-trace")?;
     for source in COPIED {
         let file = source.rsplit('/').next().unwrap_or(source);

@@ -17,11 +17,15 @@ use crate::tree::Tree;
 const MAX_BYTES: u64 = 30_000_000;
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
+pub fn run(arch: Arch) -> Result<()> {
+    product(arch, &release::binary(arch)?).map(drop)
+}
+
 /// The product's image. No registry answers for `localhost/`, so a node that lacks the image
 /// cannot be served a stranger's.
-pub fn product(arch: Arch) -> Result<PathBuf> {
+pub fn product(arch: Arch, binary: &Path) -> Result<PathBuf> {
     let files = Tree::new("image-files")?;
-    files.copy_program("webhook-trace", &release::binary(arch)?)?;
+    files.copy_program("webhook-trace", binary)?;
     let archive =
         release::output_dir().join(format!("webhook-trace-{VERSION}-image-{}.tar", arch.name()));
     write(

@@ -1,17 +1,18 @@
 //! `cargo xtask test`: every check, the cheapest first.
 
+use std::ffi::OsString;
 use std::fs;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
 use crate::arch::Arch;
-use crate::cargo::{self, Executable};
+use crate::cargo::{self, Built, Executable};
 use crate::privilege::Root;
 use crate::process::{Run, root, step};
 use crate::toolchain::Toolchain;
 use crate::tools::{self, catalog};
-use crate::{ebpf, generate, image, lint};
+use crate::{ebpf, generate, image, lint, release};
 
 /// With a filter, runs only the Rust tests whose names contain it.
 pub fn run(filter: Option<&str>) -> Result<()> {
@@ -47,20 +48,10 @@ pub fn run(filter: Option<&str>) -> Result<()> {
         command.args(filter).run()?;
     }
 
-    let mut variables = vec![
-        ("PATH", path),
-        ("WEBHOOK_TRACE_BIN", built.program("webhook-trace")?.into()),
-    ];
-    // Only this suite is worth a release build.
-    if lab.iter().any(|suite| suite.name == "kubelet") {
-        variables.push(("WEBHOOK_TRACE_IMAGE", image::product(Arch::host()?)?.into()));
-        variables.push((
-            "WEBHOOK_TRACE_TOOLBOX",
-            image::toolbox(&built.program("lab")?)?.into(),
-        ));
-    }
     let mut failed = Vec::new();
     for suite in lab {
+        let mut variables = under_test(suite, &built)?;
+        variables.push(("PATH", path.clone()));
         step(format!("End-to-end tests: {}", suite.name));
         let mut command = privilege.command(&suite.path, &variables);
         if !command
@@ -74,6 +65,27 @@ pub fn run(filter: Option<&str>) -> Result<()> {
     }
     ensure!(failed.is_empty(), "tests failed in: {}", failed.join(", "));
     Ok(())
+}
+
+/// Tells a suite what to test. Installing is tested with what ships, and the rest with the
+/// debug build, whose arithmetic is checked.
+fn under_test(suite: &Executable, built: &Built) -> Result<Vec<(&'static str, OsString)>> {
+    if suite.name != "kubelet" {
+        return Ok(vec![(
+            "WEBHOOK_TRACE_BIN",
+            built.program("webhook-trace")?.into(),
+        )]);
+    }
+    let arch = Arch::host()?;
+    let binary = release::binary(arch)?;
+    Ok(vec![
+        ("WEBHOOK_TRACE_IMAGE", image::product(arch, &binary)?.into()),
+        (
+            "WEBHOOK_TRACE_TOOLBOX",
+            image::toolbox(&built.program("lab")?)?.into(),
+        ),
+        ("WEBHOOK_TRACE_BIN", binary.into()),
+    ])
 }
 
 /// The checks that need no root and run no Rust test.
