@@ -1,6 +1,8 @@
 //! The series that an agent exports, and when.
 
 use std::fs::{self, File};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use webhook_trace_lab::cluster::NodeId;
@@ -8,9 +10,9 @@ use webhook_trace_lab::host::{Process, command};
 use webhook_trace_lab::roles::review::Handler;
 use webhook_trace_lab::scenario::{Mode, Setup};
 use webhook_trace_lab::wait;
-use webhook_trace_lab::workload::Program;
+use webhook_trace_lab::workload::{PodSpec, Program, Tls};
 
-use crate::support::{Cluster, Pace, Side, Test, allowed, ensure_eq, expect, fails, tests};
+use crate::support::{Cluster, Pace, Side, Test, allowed, ensure_eq, expect, fails, settle, tests};
 
 pub fn tests() -> Vec<Test> {
     // In this mode nothing ever calls from worker2, which would make it export every backend.
@@ -19,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         failures_start_at_zero_where_they_can_occur,
         series_go_with_their_backend,
         count_and_time_every_call,
+        count_concurrent_calls_exactly,
     ]
 }
 
@@ -161,6 +164,56 @@ fn count_and_time_every_call(cluster: &Cluster) -> Result<()> {
         Process::spawn(lint, &cluster.lab.site.logs, "promtool")?
             .finish()?
             .success()?;
+    }
+    Ok(())
+}
+
+fn count_concurrent_calls_exactly(cluster: &Cluster) -> Result<()> {
+    let pods = [
+        PodSpec::new(Tls::default()),
+        PodSpec::new(Program::Idle).of("webhook", "b"),
+    ];
+    let mut setup = Setup::with_pods(pods);
+    setup.webhook.timeout = Duration::from_secs(10);
+    let installed = cluster.install("crowded", &setup)?;
+    let caller = || {
+        (0..15)
+            .map(|_| installed.webhook.call(Handler::AllowAndClose))
+            .collect::<Vec<_>>()
+    };
+    let replies = thread::scope(|scope| {
+        let callers = [(); 8].map(|()| scope.spawn(caller));
+        callers
+            .into_iter()
+            .flat_map(|caller| caller.join().expect("a call panicked"))
+            .collect::<Result<Vec<_>>>()
+    })?;
+    let (served, refused): (Vec<_>, Vec<_>) =
+        replies.iter().partition(|reply| allowed(reply).is_ok());
+    refused
+        .iter()
+        .try_for_each(|reply| fails(reply, "connection refused"))?;
+    settle();
+
+    for (agent, side) in [
+        (cluster.cp(), Side::Caller),
+        (cluster.worker(), Side::Webhook),
+    ] {
+        expect(
+            &[agent],
+            installed.backend(),
+            side,
+            "refused+ established+ answered+",
+        )?;
+        let labels = [("backend", installed.backend()), ("side", side.name())];
+        let metrics = agent.metrics()?;
+        let counted = metrics.outcomes(&labels);
+        ensure_eq!(usize::try_from(counted["answered"])?, served.len());
+        ensure_eq!(usize::try_from(counted["refused"])?, refused.len());
+        ensure_eq!(
+            metrics.count("connection_attempts_total", &labels),
+            counted["refused"] + counted["established"]
+        );
     }
     Ok(())
 }

@@ -11,11 +11,11 @@ use webhook_trace_lab::scenario::{Mode, Setup};
 use webhook_trace_lab::workload::{Call, Pod, PodSpec, Program, Service, Stack, Tls};
 
 use crate::support::{
-    Cluster, Pace, Side, Test, ensure_eq, expect, expect_silence, fails, settle, tests,
+    Cluster, Pace, Side, Test, allowed, ensure_eq, expect, expect_silence, fails, settle, tests,
 };
 
 pub fn tests() -> Vec<Test> {
-    let on = |mode| tests![on(mode, Pace::Crowd): another_webhook_denies, kubelet_probes, other_clients, unrelated_pods_and_ports];
+    let on = |mode| tests![on(mode, Pace::Crowd): another_webhook_denies, restart_between_calls, kubelet_probes, other_clients, unrelated_pods_and_ports];
     [Mode::Iptables, Mode::Vxlan, Mode::Ipv6]
         .into_iter()
         .flat_map(on)
@@ -38,6 +38,25 @@ fn another_webhook_denies(cluster: &Cluster) -> Result<()> {
     ensure_no_failure(cluster, slow.backend())?;
     let outcomes = "established answered|request_cancelled";
     expect(&[cluster.worker()], slow.backend(), Side::Webhook, outcomes).map(drop)
+}
+
+fn restart_between_calls(cluster: &Cluster) -> Result<()> {
+    let mut installed = cluster.install("restarted", &go_server())?;
+    allowed(&installed.webhook.call(Handler::Allow)?)?;
+    installed.pods[0].run(Tls::default())?;
+    // The API server needs a moment to take the dead connection out of its pool.
+    settle();
+    allowed(&installed.webhook.call(Handler::Allow)?)?;
+    ensure_no_failure(cluster, installed.backend())?;
+    let outcomes = "established answered established answered";
+    expect(&[cluster.cp()], installed.backend(), Side::Caller, outcomes)?;
+    expect(
+        &[cluster.worker()],
+        installed.backend(),
+        Side::Webhook,
+        outcomes,
+    )
+    .map(drop)
 }
 
 fn go_server() -> Setup {

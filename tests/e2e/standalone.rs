@@ -9,7 +9,7 @@ use webhook_trace_lab::host::{Process, command};
 use webhook_trace_lab::programs;
 use webhook_trace_lab::roles::Role;
 use webhook_trace_lab::roles::client::Action;
-use webhook_trace_lab::roles::tls_server::{Config, TlsVersion};
+use webhook_trace_lab::roles::tls_server::Config;
 use webhook_trace_lab::site::Site;
 
 use crate::support::{
@@ -30,15 +30,11 @@ fn serve(site: &Site, node: &LoneNode, listen: SocketAddr) -> Result<(Process, A
         names: vec![server_name.clone()],
         ..Subject::default()
     };
-    let role = Role::TlsServer(Config {
-        pod: String::new(),
+    let role = Role::TlsServer(Config::new(
+        "target",
         listen,
-        identity: authority.issue(subject, &site.dir)?,
-        version: TlsVersion::V13,
-        client_ca: None,
-        idle_seconds: 60,
-        http2: false,
-    });
+        authority.issue(subject, &site.dir)?,
+    ));
     let mut server = node.0.host.spawn("server", role.command()?)?;
     server.wait_for_output("ready")?;
     Ok((server, Action::Get { server_name, ca }))

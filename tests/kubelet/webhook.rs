@@ -154,6 +154,8 @@ fn pod(namespace: &str) -> Result<Value> {
         },
         version: TlsVersion::V13,
         client_ca: None,
+        client_certificate_optional: false,
+        only_p384: false,
         idle_seconds: 60,
         http2: false,
     })

@@ -6,6 +6,7 @@ import ssl
 import struct
 import sys
 import threading
+import time
 
 config = json.loads(sys.argv[1])
 
@@ -13,8 +14,10 @@ context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 version = {"1.2": ssl.TLSVersion.TLSv1_2, "1.3": ssl.TLSVersion.TLSv1_3}[config["version"]]
 context.minimum_version = context.maximum_version = version
 context.load_cert_chain(config["identity"]["cert"], config["identity"]["key"])
+if config["only_p384"]:
+    context.set_ecdh_curve("secp384r1")
 if config["client_ca"]:
-    context.verify_mode = ssl.CERT_REQUIRED
+    context.verify_mode = ssl.CERT_OPTIONAL if config["client_certificate_optional"] else ssl.CERT_REQUIRED
     context.load_verify_locations(config["client_ca"])
 
 
@@ -51,6 +54,9 @@ def converse(connection):
                 return
             handler = review["request"]["object"]["data"]["handler"]
             if handler == "allow":
+                allow(stream, review)
+            elif handler == "allow-late":
+                time.sleep(1)
                 allow(stream, review)
             elif handler == "hang":
                 reader.read()

@@ -19,6 +19,10 @@ pub enum Fault {
     NetworkDrops,
     /// A stateless ACL.
     NetworkDropsReplies,
+    /// Loses the third packet of each five, which TCP repairs.
+    LossTowardsWebhook,
+    LossFromWebhook,
+    FirstSynLost,
     MtuHoleTowardsWebhook,
     MtuHoleFromWebhook,
     /// A NetworkPolicy, or ufw.
@@ -67,6 +71,9 @@ impl Fault {
             }
             Self::NetworkDrops => (&lab.router, routed, on_router, Way::Towards, "drop"),
             Self::NetworkDropsReplies => (&lab.router, routed, on_router, Way::From, "drop"),
+            Self::LossTowardsWebhook => (&lab.router, routed, on_router, Way::Towards, LOSE_SOME),
+            Self::LossFromWebhook => (&lab.router, routed, on_router, Way::From, LOSE_SOME),
+            Self::FirstSynLost => (&lab.router, routed, on_router, Way::Towards, LOSE_FIRST),
             Self::MtuHoleTowardsWebhook => {
                 (&lab.router, routed, on_router, Way::Towards, DROP_LARGE)
             }
@@ -97,6 +104,8 @@ impl Fault {
     }
 }
 
+const LOSE_SOME: &str = "numgen inc mod 5 == 2 drop";
+const LOSE_FIRST: &str = "numgen inc mod 1000 == 0 drop";
 const DROP_LARGE: &str = "meta length > 1300 drop";
 const REJECT_PORT: &str = "reject with icmpx type port-unreachable";
 const PROHIBIT: &str = "reject with icmpx type admin-prohibited";

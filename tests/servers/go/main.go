@@ -22,6 +22,8 @@ type config struct {
 	ClientCA    string `json:"client_ca"`
 	IdleSeconds int    `json:"idle_seconds"`
 	HTTP2       bool
+	Optional    bool `json:"client_certificate_optional"`
+	OnlyP384    bool `json:"only_p384"`
 }
 
 type review struct {
@@ -47,10 +49,16 @@ func main() {
 	if !c.HTTP2 {
 		server.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){}
 	}
+	if c.OnlyP384 {
+		server.TLSConfig.CurvePreferences = []tls.CurveID{tls.CurveP384}
+	}
 	if c.ClientCA != "" {
 		pem, err := os.ReadFile(c.ClientCA)
 		check(err)
 		server.TLSConfig.ClientAuth = tls.RequireAndVerifyClientCert
+		if c.Optional {
+			server.TLSConfig.ClientAuth = tls.VerifyClientCertIfGiven
+		}
 		server.TLSConfig.ClientCAs = x509.NewCertPool()
 		server.TLSConfig.ClientCAs.AppendCertsFromPEM(pem)
 	}
@@ -67,6 +75,9 @@ func (c config) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return // A probe, or a request for discovery.
 	}
 	switch handler := in.Request.Object.Data.Handler; handler {
+	case "allow-late":
+		time.Sleep(time.Second)
+		fallthrough
 	case "allow":
 		w.Header().Set("Content-Type", "application/json")
 		response := map[string]any{"uid": in.Request.UID, "allowed": true, "warnings": []string{"served by " + c.Pod}}

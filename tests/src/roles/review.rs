@@ -1,4 +1,5 @@
-//! What a webhook answers. The Go and OpenSSL servers know `Allow`, `Hang`, `Close` and `Reset`.
+//! What a webhook answers. The Go and OpenSSL servers know `Allow`, `AllowLate`,
+//! `Hang`, `Close` and `Reset`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -42,7 +43,10 @@ pub(super) fn answer(review: &Value, allowed: bool, pod: &str) -> Value {
         json!({"uid": request["uid"], "convertedObjects": converted, "result": {"status": "Success"}})
     } else {
         // The warning reaches the API server's client, and proves who was called.
-        json!({"uid": request["uid"], "allowed": allowed, "warnings": [format!("served by {pod}")]})
+        json!({
+            "uid": request["uid"], "allowed": allowed, "warnings": [format!("served by {pod}")],
+            "padding": request["object"]["data"]["padding"],
+        })
     };
     json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response})
 }

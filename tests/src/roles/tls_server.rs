@@ -11,7 +11,7 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned, version};
+use rustls::{NamedGroup, RootCertStore, ServerConfig, ServerConnection, StreamOwned, version};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -26,12 +26,32 @@ pub struct Config {
     pub listen: SocketAddr,
     pub identity: Identity,
     pub version: TlsVersion,
-    /// Demand a client certificate from this authority.
+    /// Ask for a client certificate from this authority.
     pub client_ca: Option<PathBuf>,
+    pub client_certificate_optional: bool,
+    /// Accept only a curve that callers do not offer at first, so that they must send a second hello.
+    pub only_p384: bool,
     /// Close a connection that has been idle for this long.
     pub idle_seconds: u64,
     /// Offer HTTP/2. Only the Go server can.
     pub http2: bool,
+}
+
+impl Config {
+    /// A TLS 1.3 server with nothing unusual about it.
+    pub fn new(pod: &str, listen: SocketAddr, identity: Identity) -> Self {
+        Self {
+            pod: pod.to_owned(),
+            listen,
+            identity,
+            version: TlsVersion::V13,
+            client_ca: None,
+            client_certificate_optional: false,
+            only_p384: false,
+            idle_seconds: 600,
+            http2: false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -53,12 +73,21 @@ pub fn run(config: &Config) -> Result<()> {
         TlsVersion::V12 => &version::TLS12,
         TlsVersion::V13 => &version::TLS13,
     };
-    let builder =
-        ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[version])?;
+    let mut crypto = provider();
+    if config.only_p384 {
+        Arc::make_mut(&mut crypto)
+            .kx_groups
+            .retain(|group| group.name() == NamedGroup::secp384r1);
+    }
+    let builder = ServerConfig::builder_with_provider(crypto).with_protocol_versions(&[version])?;
     let builder = match &config.client_ca {
-        Some(ca) => builder.with_client_cert_verifier(
-            WebPkiClientVerifier::builder_with_provider(roots(ca)?, provider()).build()?,
-        ),
+        Some(ca) => {
+            let mut verifier = WebPkiClientVerifier::builder_with_provider(roots(ca)?, provider());
+            if config.client_certificate_optional {
+                verifier = verifier.allow_unauthenticated();
+            }
+            builder.with_client_cert_verifier(verifier.build()?)
+        }
         None => builder.with_no_client_auth(),
     };
     let tls = Arc::new(builder.with_single_cert(

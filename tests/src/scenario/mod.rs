@@ -7,7 +7,7 @@ mod setup;
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 pub use expected::{ExpectedReply, Outcomes};
 pub use mode::Mode;
@@ -43,6 +43,8 @@ pub enum Plot {
     OneCall,
     /// A good call comes before the fault, and leaves its connection in the API server's pool.
     Pooled,
+    /// The fault ends after the call, while the dial goes on.
+    Heals,
     /// Calls go on until one has worked and one has failed.
     Intermittent,
     /// After the call the first pod begins to serve, and a second call works.
@@ -173,12 +175,17 @@ impl Scenario {
         if self.plot == Plot::Pooled {
             replies.push(call(Handler::Allow.into(), ExpectedReply::Allowed)?);
         }
-        if let Some(fault) = self.fault {
-            fault.inject(&installed.pods[0])?;
-        }
+        let fault = self
+            .fault
+            .map(|fault| fault.inject(&installed.pods[0]))
+            .transpose()?;
         match self.plot {
             Plot::NoCall => {}
             Plot::OneCall | Plot::Pooled => replies.push(call(self.call.clone(), self.reply)?),
+            Plot::Heals => {
+                replies.push(call(self.call.clone(), self.reply)?);
+                fault.context("there is no fault to heal")?.heal()?;
+            }
             Plot::ListensLate => {
                 replies.push(call(self.call.clone(), self.reply)?);
                 installed.pods[0].run(Tls::default())?;

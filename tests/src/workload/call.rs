@@ -17,7 +17,7 @@ pub struct Call {
     pub handler_of: Vec<(String, Handler)>,
     /// Other configurations that are to be called for the same object.
     pub also: Vec<String>,
-    /// Bytes added to the object.
+    /// Bytes added to the object. The rustls server sends them back.
     pub padding: usize,
     /// The API server's own client leaves after this long.
     pub hang_up_after: Option<Duration>,

@@ -14,7 +14,7 @@ use serde_json::json;
 
 pub use call::{Call, Reply};
 pub use pod::{Pod, PodSpec, PodState};
-pub use program::{Certificate, Listen, Program, Stack, Tls};
+pub use program::{Certificate, ClientCertificate, Listen, Program, Stack, Tls};
 pub use service::{Service, ServiceSpec};
 pub use webhook::{Kind, Target, Webhook, WebhookSpec};
 

@@ -43,7 +43,9 @@ pub struct Tls {
     pub stack: Stack,
     pub version: TlsVersion,
     pub certificate: Certificate,
-    pub demands_client_certificate: bool,
+    pub client_certificate: ClientCertificate,
+    /// Makes a TLS 1.3 caller send a second hello.
+    pub only_p384: bool,
     pub idle_seconds: u64,
     pub http2: bool,
 }
@@ -54,7 +56,8 @@ impl Default for Tls {
             stack: Stack::Rustls,
             version: TlsVersion::V13,
             certificate: Certificate::Valid,
-            demands_client_certificate: false,
+            client_certificate: ClientCertificate::NotAsked,
+            only_p384: false,
             idle_seconds: 600,
             http2: false,
         }
@@ -76,6 +79,14 @@ pub enum Certificate {
     Untrusted,
     Expired,
     WrongName,
+}
+
+/// The API server has none to show.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClientCertificate {
+    NotAsked,
+    Optional,
+    Required,
 }
 
 /// Where a program listens, which need not be where its Service sends calls.
@@ -104,9 +115,10 @@ impl Program {
             listen,
             identity: identity(pod, tls.certificate)?,
             version: tls.version,
-            client_ca: tls
-                .demands_client_certificate
+            client_ca: (tls.client_certificate != ClientCertificate::NotAsked)
                 .then(|| pod.namespace.lab.ca_file()),
+            client_certificate_optional: tls.client_certificate == ClientCertificate::Optional,
+            only_p384: tls.only_p384,
             idle_seconds: tls.idle_seconds,
             http2: tls.http2,
         };

@@ -84,6 +84,8 @@ fn start_servers(pod: &Netns, cases: &[Case]) -> Result<Vec<Process>> {
                 identity: identity.clone(),
                 version: TlsVersion::V13,
                 client_ca: None,
+                client_certificate_optional: false,
+                only_p384: false,
                 idle_seconds: 60,
                 http2: false,
             }),

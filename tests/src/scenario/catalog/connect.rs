@@ -6,7 +6,7 @@ use super::{DEADLINE, REFUSED};
 use crate::cluster::NodeId;
 use crate::fault::Fault;
 use crate::roles::raw_server::Behaviour;
-use crate::scenario::{EVERY_NETWORK, Mode, Scenario};
+use crate::scenario::{EVERY_NETWORK, Mode, Plot, Scenario};
 use crate::workload::{Listen, PodSpec, PodState, Program, Tls};
 
 const FIREWALL: &str = "NETFILTER_DROP";
@@ -82,6 +82,11 @@ fn silence() -> Vec<Scenario> {
         on_webhook_node("webhook-node-drops", Fault::WebhookNodeDrops).modes(EVERY_NETWORK),
         // The dial outlives the call by far, and its end must not count as a second failure.
         on_webhook_node("dial-is-given-up", Fault::WebhookNodeDrops).watch_for(33),
+        // The late connection is pooled, with no request on it.
+        on_webhook_node("dial-succeeds-late", Fault::WebhookNodeDrops)
+            .plot(Plot::Heals)
+            .outcomes("syn_timeout established", "syn_dropped established")
+            .watch_for(16),
         on_webhook_node("host-firewall-drops", Fault::WebhookNodeDrops)
             .pods([PodSpec::new(Tls::default()).on_host_network()]),
         on_webhook_node("tunnel-packet-dropped", Fault::WebhookNodeDropsTunnel)

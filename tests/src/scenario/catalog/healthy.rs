@@ -1,13 +1,27 @@
-//! Nothing is wrong on the wire, and nothing may be reported as a failure.
+//! No call fails on the wire, so nothing may be reported as a failure.
 
 use std::time::Duration;
 
 use crate::cluster::NodeId;
+use crate::fault::Fault;
 use crate::roles::review::Handler;
 use crate::scenario::{EVERY_NETWORK, ExpectedReply, Plot, Scenario};
 use crate::workload::{Call, Certificate, Kind, PodSpec, Tls};
 
 pub fn scenarios() -> Vec<Scenario> {
+    let lossy = |name, fault| {
+        Scenario::new(name)
+            .running(Tls {
+                certificate: Certificate::Large,
+                ..Tls::default()
+            })
+            .call(Call {
+                padding: 20_000,
+                ..Call::default()
+            })
+            .setup(|setup| setup.webhook.timeout = Duration::from_secs(10))
+            .fault(fault)
+    };
     vec![
         Scenario::new("healthy").modes(EVERY_NETWORK),
         Scenario::new("healthy-mutating").setup(|setup| setup.webhook.kind = Kind::Mutating),
@@ -24,6 +38,9 @@ pub fn scenarios() -> Vec<Scenario> {
                 ..Call::default()
             })
             .modes(EVERY_NETWORK),
+        lossy("first-syn-lost", Fault::FirstSynLost),
+        lossy("loss-towards-webhook", Fault::LossTowardsWebhook),
+        lossy("loss-from-webhook", Fault::LossFromWebhook),
         Scenario::new("never-called")
             .plot(Plot::NoCall)
             .both_sides(""),

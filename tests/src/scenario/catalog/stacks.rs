@@ -4,7 +4,7 @@ use super::{DEADLINE, EOF, RESET, UNKNOWN_AUTHORITY};
 use crate::roles::review::Handler;
 use crate::roles::tls_server::TlsVersion;
 use crate::scenario::{Plot, Scenario};
-use crate::workload::{Certificate, Stack, Tls};
+use crate::workload::{Certificate, ClientCertificate, Stack, Tls};
 
 pub fn scenarios() -> Vec<Scenario> {
     let stacks = [
@@ -23,8 +23,29 @@ pub fn scenarios() -> Vec<Scenario> {
             };
             scenarios.extend(cases(&format!("{stack_name}-{version_name}"), tls));
         }
+        scenarios.extend(second_hello(
+            stack_name,
+            Tls {
+                stack,
+                only_p384: true,
+                ..Tls::default()
+            },
+        ));
     }
     scenarios
+}
+
+fn second_hello(prefix: &str, tls: Tls) -> [Scenario; 2] {
+    [
+        Scenario::new(format!("{prefix}-second-hello")).running(tls),
+        Scenario::new(format!("{prefix}-second-hello-certificate-rejected"))
+            .running(Tls {
+                certificate: Certificate::Untrusted,
+                ..tls
+            })
+            .error(UNKNOWN_AUTHORITY)
+            .both_sides("tls_cert_rejected"),
+    ]
 }
 
 fn cases(prefix: &str, tls: Tls) -> Vec<Scenario> {
@@ -33,6 +54,11 @@ fn cases(prefix: &str, tls: Tls) -> Vec<Scenario> {
         case("healthy")
             .plot(Plot::Pooled)
             .both_sides("established answered answered"),
+        case("asks-for-client-certificate").running(Tls {
+            client_certificate: ClientCertificate::Optional,
+            ..tls
+        }),
+        case("answers-late").call(Handler::AllowLate),
         case("closes-when-idle").running(Tls {
             idle_seconds: 3,
             ..tls
@@ -64,7 +90,7 @@ fn cases(prefix: &str, tls: Tls) -> Vec<Scenario> {
         // Under TLS 1.3 the request races the alert, and may meet the closed socket first.
         case("demands-client-certificate")
             .running(Tls {
-                demands_client_certificate: true,
+                client_certificate: ClientCertificate::Required,
                 ..tls
             })
             .error("remote error: tls:|connection reset by peer|broken pipe")
