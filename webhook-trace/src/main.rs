@@ -10,6 +10,7 @@
 mod agent;
 mod cli;
 mod cluster;
+mod diagnose;
 mod evidence;
 mod model;
 #[cfg(target_os = "linux")]

@@ -18,6 +18,15 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// The same for JSON, whose serialiser escapes only the first 32 characters. The value is unchanged.
+pub fn escape_json(json: &str) -> String {
+    let spell = |character: char| match character {
+        '\x7f'.. if is_unsafe(character) => format!("\\u{:04x}", u32::from(character)),
+        _ => character.into(),
+    };
+    json.chars().map(spell).collect()
+}
+
 fn is_unsafe(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

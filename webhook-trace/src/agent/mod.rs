@@ -6,6 +6,7 @@ mod http;
 mod listeners;
 mod metrics;
 mod observation;
+mod probe;
 mod procfs;
 mod state;
 mod status;
@@ -40,6 +41,7 @@ pub struct Config {
     pub apiserver_cidrs: Vec<IpNet>,
     pub targets: Vec<(String, SocketAddr)>,
     pub conversion_webhooks: bool,
+    pub probe: bool,
     pub sensor: sensor::Options,
 }
 
@@ -106,9 +108,10 @@ pub async fn run(config: Config, kube: &KubeOptions) -> Result<()> {
         .and_then(StateDir::load_index);
     tracer.lock().start(client.is_some(), saved)?;
     let watcher = client.map(|client| Watcher::start(client, config.conversion_webhooks));
+    let probe = probe::routes(tracer.clone(), config.probe);
     let result = tokio::select! {
         error = tasks::run(&tracer, watcher, state.as_ref(), logger) => error,
-        () = http::serve(events, api::events(tracer.clone())) => Ok(()),
+        () = http::serve(events, api::events(tracer.clone()).merge(probe)) => Ok(()),
         () = http::serve(metrics, api::metrics(tracer.clone())) => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),

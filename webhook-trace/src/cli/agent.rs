@@ -40,6 +40,9 @@ pub(super) struct Args {
     /// Also trace CRD conversion webhooks. This watches every CRD, and they are large
     #[arg(long)]
     conversion_webhooks: bool,
+    /// Never dial a local webhook pod to fetch the certificate that it serves
+    #[arg(long)]
+    no_probe: bool,
     /// Behave as on a kernel that gives no drop reasons
     #[arg(long, hide = true)]
     no_drop_reasons: bool,
@@ -56,6 +59,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions, verbose: bool) -> Result
         apiserver_cidrs: args.apiserver_cidrs,
         targets: args.targets,
         conversion_webhooks: args.conversion_webhooks,
+        probe: !args.no_probe,
         sensor: sensor::Options {
             drop_reasons: !args.no_drop_reasons,
             debug: verbose,

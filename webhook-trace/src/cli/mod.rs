@@ -8,6 +8,7 @@ mod duration;
 mod events;
 mod generate;
 mod output;
+mod why;
 
 use std::{env, io::IsTerminal, path::Path, process::ExitCode};
 
@@ -38,6 +39,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Name the cause of a failing webhook, with the evidence and the fix
+    Why(why::Args),
     /// Print what the agents saw
     Events(events::Args),
     /// Trace this node
@@ -86,6 +89,7 @@ pub fn run() -> ExitCode {
 
 async fn dispatch(cli: Cli) -> Result<ExitCode> {
     match cli.command {
+        Command::Why(args) => why::run(args, &cli.kube).await,
         Command::Events(args) => events::run(args, &cli.kube).await,
         #[cfg(target_os = "linux")]
         Command::Agent(args) => agent::run(args, &cli.kube, cli.verbose).await,

@@ -106,7 +106,7 @@ pub fn named_services<'a>(
         .collect()
 }
 
-fn is_label(text: &str) -> bool {
+pub fn is_label(text: &str) -> bool {
     (1..=63).contains(&text.len())
         && text.trim_matches('-') == text
         && text

@@ -1,3 +1,14 @@
 //! Finds and reads what can be known: agents, API objects and the API server's metrics.
 
 pub mod agents;
+pub mod api;
+pub mod counters;
+pub mod file;
+mod gather;
+pub mod objects;
+pub mod pasted;
+pub mod path_probe;
+mod question;
+pub mod readings;
+
+pub use self::{gather::Sources, question::Question};

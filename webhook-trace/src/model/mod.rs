@@ -3,20 +3,41 @@
 //! A reader may be older than the writer, so enumerations are open and unknown fields are allowed.
 
 mod backend;
+mod calls;
+mod certificate;
 mod change;
 mod event;
+mod evidence;
+mod finding;
 mod names;
+mod objects;
 mod status;
+mod symptom;
 
 pub use self::{
     backend::{Backend, Destination, Endpoint, Webhook, is_named},
+    calls::{CallCounts, Reading, Replica},
+    certificate::{CaBundle, Certificate, ServedChain},
     change::{Change, ChangeKind},
     event::{Caller, Detail, Event, EventEndpoint, EventLine, Transfer},
+    evidence::{
+        AgentEvidence, BackendEvidence, EVIDENCE_VERSION, Evidence, KnownFrom, PastedError,
+        PathProbe, Subject,
+    },
+    finding::{
+        BackendDiagnosis, Basis, Cause, Clue, Diagnosis, EndpointDiagnosis, Finding, Moment,
+        Status, is_command,
+    },
     names::{CallerKind, Outcome, OutcomeResult, Side, Stage, WebhookKind},
+    objects::{
+        ClusterFacts, Gate, Labels, PodFacts, PolicyFacts, ProxySettings, ServiceFacts,
+        ServiceLookup,
+    },
     status::{
         AgentStatus, Answers, BackendStatus, Counts, EndpointStatus, Hook, IndexStatus, Latency,
         Listener, Losses, OutcomeCount,
     },
+    symptom::{Reason, Symptom},
 };
 
 /// Of events and of the event API's other answers.

@@ -12,10 +12,10 @@ use crate::{
     model::Backend,
 };
 
-const AGENT_LABEL: &str = "app.kubernetes.io/name=webhook-trace";
+pub const AGENT_LABEL: &str = "app.kubernetes.io/name=webhook-trace";
 const DEFAULT_PORT: u16 = 19443;
 /// On GKE the first, on AKS the second.
-const TUNNEL_LABELS: [&str; 2] = ["k8s-app=konnectivity-agent", "app=konnectivity-agent"];
+pub const TUNNEL_LABELS: [&str; 2] = ["k8s-app=konnectivity-agent", "app=konnectivity-agent"];
 /// So few that asking all costs little.
 const FEW: usize = 20;
 

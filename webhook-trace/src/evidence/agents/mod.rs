@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use self::transport::Route;
 pub use self::{
-    discover::{AgentOptions, Finder},
+    discover::{AGENT_LABEL, AgentOptions, Finder, Scope, TUNNEL_LABELS},
     follow::{Follower, Notice},
 };
 use crate::model::{AgentStatus, Change, Event, EventLine};

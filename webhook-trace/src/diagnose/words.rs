@@ -1,0 +1,130 @@
+//! Small pieces of sentences and commands.
+
+use std::fmt::Display;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::model::{Basis, Clue, Endpoint, Labels};
+
+pub fn observed(text: impl Into<String>) -> Clue {
+    Clue {
+        basis: Basis::Observed,
+        text: text.into(),
+    }
+}
+
+pub fn inferred(text: impl Into<String>) -> Clue {
+    Clue {
+        basis: Basis::Inferred,
+        text: text.into(),
+    }
+}
+
+/// `1 call`, `2 calls`.
+pub fn count<N: Copy + Display + PartialEq + From<u8>>(number: N, noun: &str) -> String {
+    let plural = if number == N::from(1) { "" } else { "s" };
+    format!("{number} {noun}{plural}")
+}
+
+/// `a, b, c and 4 more`, without repeats.
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    const MOST: usize = 4;
+    let mut seen = std::collections::HashSet::new();
+    let items = items.into_iter().map(|item| item.to_string());
+    let items: Vec<_> = items.filter(|item| seen.insert(item.clone())).collect();
+    match &items[..] {
+        [] => String::new(),
+        [only] => only.clone(),
+        [first @ .., last] if items.len() <= MOST => format!("{} and {last}", first.join(", ")),
+        _ => format!(
+            "{} and {} more",
+            items[..MOST - 1].join(", "),
+            items.len() + 1 - MOST
+        ),
+    }
+}
+
+pub fn span(duration: SignedDuration) -> String {
+    match duration.as_secs() {
+        _ if duration.is_negative() => "0 s".to_owned(),
+        ..10 => format!("{:.1} s", duration.as_secs_f64()),
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} days", seconds / 86400),
+    }
+}
+
+pub fn date(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
+}
+
+/// `pod a (10.244.1.2:9443 on worker1)`, or as much of that as is known.
+pub fn place(endpoint: &Endpoint) -> String {
+    let node = endpoint
+        .node
+        .as_ref()
+        .map(|node| format!(" on {node}"))
+        .unwrap_or_default();
+    match &endpoint.pod {
+        Some(pod) => format!("pod {pod} ({}{node})", endpoint.address),
+        None => format!("{}{node}", endpoint.address),
+    }
+}
+
+pub fn selector(labels: &Labels) -> String {
+    let pairs: Vec<_> = labels
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    pairs.join(",")
+}
+
+/// A command line that a POSIX shell splits into exactly these words.
+pub fn command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    let is_plain =
+        |character: char| character.is_ascii_alphanumeric() || "-_./:=,@".contains(character);
+    let quote = |word: &str| {
+        if !word.is_empty() && word.chars().all(is_plain) {
+            word.to_owned()
+        } else {
+            format!("'{}'", word.replace('\'', r"'\''"))
+        }
+    };
+    words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_are_short() {
+        assert_eq!(list(["a", "b", "a"]), "a and b");
+        assert_eq!(list(1..=9), "1, 2, 3 and 6 more");
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_shell_reads_back_the_same_words() {
+        let words = [
+            "a b",
+            "$(echo x)",
+            "it's",
+            "`echo y`;",
+            "",
+            "*",
+            r#"{"k":"\n"}"#,
+            "~",
+        ];
+        let line = command(["printf", "%s|"].into_iter().chain(words));
+        let output = std::process::Command::new("sh")
+            .args(["-c", &line])
+            .output()
+            .unwrap();
+        assert_eq!(
+            String::from_utf8(output.stdout).unwrap(),
+            words.join("|") + "|"
+        );
+    }
+}

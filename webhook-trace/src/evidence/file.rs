@@ -1,0 +1,74 @@
+//! Saved evidence: one JSON file, which `docs/why.md` describes.
+
+use std::{
+    fs::{self, File},
+    io::Read,
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+
+use super::{Question, gather::add_errors, pasted};
+use crate::model::{EVIDENCE_VERSION, Evidence};
+
+const LARGEST: u64 = 512 << 20;
+
+pub fn save(evidence: &Evidence, path: &Path) -> Result<()> {
+    let text = serde_json::to_string_pretty(evidence)? + "\n";
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn load(path: &Path) -> Result<Evidence> {
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?
+            .take(LARGEST + 1)
+            .read_to_end(&mut bytes)?;
+        ensure!(
+            bytes.len() as u64 <= LARGEST,
+            "it is larger than {} MiB",
+            LARGEST >> 20
+        );
+        parse(&bytes)
+    };
+    read().with_context(|| format!("cannot read evidence from {}", path.display()))
+}
+
+fn parse(bytes: &[u8]) -> Result<Evidence> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    const ADVICE: &str = "it is not a whole file from `webhook-trace why --save`";
+    // On its way through a ticket, an editor may have changed its encoding.
+    let text = pasted::decode(bytes);
+    let text = text.trim_start_matches('\u{feff}');
+    match serde_json::from_str(text).context(ADVICE)? {
+        Versioned {
+            version: EVIDENCE_VERSION,
+        } => serde_json::from_str(text).context(ADVICE),
+        Versioned { version } => bail!(
+            "it has format {version}, and this release reads {EVIDENCE_VERSION}. Use the release that saved it, or a newer one"
+        ),
+    }
+}
+
+/// Asks a narrower question of saved evidence, or adds errors to it.
+pub fn narrow(evidence: &mut Evidence, question: &Question) {
+    let picked = question.picks(
+        &evidence
+            .backends
+            .iter()
+            .map(|facts| &facts.backend)
+            .collect::<Vec<_>>(),
+    );
+    let backends = std::mem::take(&mut evidence.backends)
+        .into_iter()
+        .enumerate();
+    evidence.backends = backends
+        .filter(|(index, _)| picked.contains(index))
+        .map(|(_, facts)| facts)
+        .collect();
+    add_errors(&mut evidence.backends, question, false);
+}

@@ -1,0 +1,220 @@
+//! Reads the API objects that a question is about. What cannot be read becomes a blind spot.
+
+mod gates;
+mod reduce;
+mod services;
+mod surroundings;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
+
+use futures::{StreamExt, join, stream};
+use k8s_openapi::{
+    api::{
+        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+        core::v1::{Namespace, Node},
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
+use kube::{ResourceExt, api::ListParams};
+
+use super::{
+    Question,
+    api::{Api, Unread},
+};
+use crate::{
+    cluster::{
+        Index,
+        index::{Resolved, is_label},
+        reference::Reference,
+    },
+    model::{BackendEvidence, ClusterFacts, Destination, Gate, Labels, PastedError, Subject},
+};
+
+const AT_ONCE: usize = 16;
+const MOST_NODES: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub struct Objects {
+    pub backends: Vec<BackendEvidence>,
+    pub cluster: ClusterFacts,
+    pub blind_spots: Vec<String>,
+    /// Every configuration was read, so a webhook that is not among them does not exist.
+    pub complete: bool,
+}
+
+fn note<T>(spots: &mut Vec<String>, what: &str, read: Result<T, impl Display>) -> Option<T> {
+    read.inspect_err(|why| spots.push(format!("{what}: {why}")))
+        .ok()
+}
+
+/// Fails only if the API server does not answer at all.
+pub async fn read(
+    api: &Api,
+    question: &Question,
+    agent_namespace: &str,
+) -> Result<Objects, Unread> {
+    let is_conversion = |error: &PastedError| matches!(error.subject, Subject::Conversion { .. });
+    let wants_all = question.name.is_none() && question.errors.is_empty();
+    let wants_conversions = wants_all || question.errors.iter().any(is_conversion);
+    let (mutating, validating, api_services, mut conversions, (mut cluster, mut spots)) = join!(
+        gates::read::<MutatingWebhookConfiguration>(api),
+        gates::read::<ValidatingWebhookConfiguration>(api),
+        gates::read::<APIService>(api),
+        // CRDs are large.
+        async {
+            if wants_conversions {
+                gates::read::<CustomResourceDefinition>(api).await
+            } else {
+                Ok(Vec::new())
+            }
+        },
+        surroundings::read(api, agent_namespace),
+    );
+    if let (Err(why), Err(_), Err(_)) = (&mutating, &validating, &api_services)
+        && *why != Unread::Forbidden
+    {
+        return Err(why.clone());
+    }
+    let complete = mutating.is_ok() && validating.is_ok();
+    let mut all = Vec::new();
+    all.extend(
+        note(&mut spots, "Mutating webhook configurations", mutating)
+            .into_iter()
+            .flatten(),
+    );
+    all.extend(
+        note(&mut spots, "Validating webhook configurations", validating)
+            .into_iter()
+            .flatten(),
+    );
+    let found_without = !asked_about(question, &all).is_empty() && !wants_all;
+    all.extend(
+        note(
+            &mut spots,
+            "APIServices",
+            api_services.or_else(|why| {
+                if found_without {
+                    Ok(Vec::new())
+                } else {
+                    Err(why)
+                }
+            }),
+        )
+        .into_iter()
+        .flatten(),
+    );
+    if !wants_conversions && question.name.is_some() && asked_about(question, &all).is_empty() {
+        conversions = gates::read::<CustomResourceDefinition>(api).await;
+    }
+    let complete = complete && conversions.is_ok();
+    all.extend(
+        note(
+            &mut spots,
+            "Conversion webhooks, which are in CRDs",
+            conversions,
+        )
+        .into_iter()
+        .flatten(),
+    );
+    gates::mark_namesakes(&mut all);
+
+    let api = api.with_one_deadline();
+    let backends = services::read(&api, &asked_about(question, &all)).await;
+    let (nodes, namespaces) = join!(
+        nodes(&api, &backends),
+        namespaces(&api, &backends, &cluster)
+    );
+    cluster.nodes_ready = note(&mut spots, "The nodes", nodes).unwrap_or_default();
+    // Where these matter, the diagnosis says that they are missing.
+    cluster.namespaces = namespaces.unwrap_or_default();
+    Ok(Objects {
+        backends,
+        cluster,
+        blind_spots: spots,
+        complete,
+    })
+}
+
+/// Every webhook of each backend that the question names.
+fn asked_about(question: &Question, all: &[(Reference, Gate)]) -> Vec<(Reference, Gate)> {
+    let bare = Index::build(
+        all.iter().map(|(reference, _)| reference),
+        [],
+        [],
+        &Resolved::new(),
+    )
+    .backends;
+    let picked = question.picks(&bare.iter().collect::<Vec<_>>());
+    let wanted: BTreeSet<_> = picked
+        .into_iter()
+        .map(|index| &bare[index].destination)
+        .collect();
+    all.iter()
+        .filter(|(reference, _)| wanted.contains(&reference.destination))
+        .cloned()
+        .collect()
+}
+
+async fn nodes(api: &Api, backends: &[BackendEvidence]) -> Result<BTreeMap<String, bool>, Unread> {
+    let endpoints = backends.iter().flat_map(|facts| &facts.backend.endpoints);
+    let names: BTreeSet<_> = endpoints
+        .filter_map(|endpoint| endpoint.node.as_ref())
+        .collect();
+    let reads = names.into_iter().take(MOST_NODES).map(async |name| {
+        let is_ready = |node: Node| {
+            let conditions = node
+                .status
+                .and_then(|status| status.conditions)
+                .unwrap_or_default();
+            !conditions
+                .iter()
+                .any(|condition| condition.type_ == "Ready" && condition.status != "True")
+        };
+        Ok((
+            name.clone(),
+            api.get(None, name).await?.is_some_and(is_ready),
+        ))
+    });
+    let reads: Vec<_> = stream::iter(reads).buffered(AT_ONCE).collect().await;
+    reads.into_iter().collect()
+}
+
+/// The labels of the namespaces that a webhook's recovery may depend on.
+async fn namespaces(
+    api: &Api,
+    backends: &[BackendEvidence],
+    cluster: &ClusterFacts,
+) -> Result<BTreeMap<String, Labels>, Unread> {
+    let own = backends
+        .iter()
+        .filter_map(|facts| match &facts.backend.destination {
+            Destination::Service { namespace, .. } if is_label(namespace) => {
+                Some(namespace.as_str())
+            }
+            _ => None,
+        });
+    let needed = cluster
+        .network_pods
+        .iter()
+        .chain(&cluster.agent_pod)
+        .map(|pod| pod.namespace.as_str());
+    let names: BTreeSet<_> = own
+        .chain(needed)
+        .chain(["kube-system", "kube-node-lease"])
+        .collect();
+    let selector = format!(
+        "kubernetes.io/metadata.name in ({})",
+        Vec::from_iter(names).join(",")
+    );
+    let namespaces = api
+        .list::<Namespace>(None, &ListParams::default().labels(&selector))
+        .await?;
+    Ok(namespaces
+        .iter()
+        .map(|namespace| (namespace.name_any(), namespace.labels().clone()))
+        .collect())
+}

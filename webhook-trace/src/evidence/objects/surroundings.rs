@@ -1,0 +1,71 @@
+//! What is the same for every backend: the API servers, and what webhooks depend on.
+
+use futures::{future::join_all, join};
+use k8s_openapi::api::{core::v1::Pod, discovery::v1::EndpointSlice};
+use kube::api::ListParams;
+
+use super::{note, reduce};
+use crate::{
+    evidence::{
+        agents::{AGENT_LABEL, TUNNEL_LABELS},
+        api::Api,
+    },
+    model::ClusterFacts,
+};
+
+/// How the common network plugins label their node pods.
+const NETWORK_LABELS: [&str; 2] = [
+    "k8s-app in (aws-node,azure-cns,calico-node,canal,cilium,flannel,kindnet,kube-router,netd)",
+    "app in (antrea,flannel,kindnet,kube-flannel,kube-ovn-cni,multus,ovnkube-node,weave-net)",
+];
+
+pub async fn read(api: &Api, agent_namespace: &str) -> (ClusterFacts, Vec<String>) {
+    let pods = async |namespace, labels, limit| {
+        api.list::<Pod>(
+            namespace,
+            &ListParams::default().labels(labels).limit(limit),
+        )
+        .await
+    };
+    let system = Some("kube-system");
+    let own = ListParams::default().labels("kubernetes.io/service-name=kubernetes");
+    let (slices, api_servers, tunnels, network, agents) = join!(
+        api.list::<EndpointSlice>(Some("default"), &own),
+        pods(system, "component=kube-apiserver", 10),
+        join_all(TUNNEL_LABELS.map(|labels| pods(system, labels, 100))),
+        join_all(NETWORK_LABELS.map(|labels| pods(None, labels, 1))),
+        pods(Some(agent_namespace), AGENT_LABEL, 1),
+    );
+    let mut spots = Vec::new();
+    let slices = note(&mut spots, "The API servers' addresses", slices).unwrap_or_default();
+    let addresses = slices
+        .iter()
+        .flat_map(|slice| &slice.endpoints)
+        .flat_map(|endpoint| &endpoint.addresses);
+    let api_servers = note(
+        &mut spots,
+        "The pods of kube-system, with the API server's proxy settings",
+        api_servers,
+    );
+    let cluster = ClusterFacts {
+        api_servers: addresses
+            .filter_map(|address| address.parse().ok())
+            .collect(),
+        proxy: api_servers.iter().flatten().find_map(reduce::proxy),
+        tunnel_nodes: tunnels
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|pod| pod.spec?.node_name)
+            .collect(),
+        network_pods: network
+            .iter()
+            .flatten()
+            .flatten()
+            .map(reduce::pod)
+            .collect(),
+        agent_pod: agents.iter().flatten().map(reduce::pod).next(),
+        ..ClusterFacts::default()
+    };
+    (cluster, spots)
+}

@@ -1,0 +1,235 @@
+//! Reads the agents, and fills in from them what the API server could not say.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Result, anyhow};
+use http::Method;
+use jiff::{SignedDuration, Timestamp};
+use tokio::time::timeout;
+
+use super::{
+    Question,
+    agents::{Agent, Query, ask_all},
+    api::PATIENCE,
+};
+use crate::{
+    cluster::reference,
+    model::{
+        AgentEvidence, Backend, BackendEvidence, Destination, KnownFrom, ServedChain,
+        ServiceLookup, Webhook,
+    },
+};
+
+/// Below this, a difference between two clocks cannot be told from the time that a request takes.
+const SKEW: SignedDuration = SignedDuration::from_millis(250);
+
+async fn in_time<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(PATIENCE, read)
+        .await
+        .unwrap_or_else(|_| Err(anyhow!("no answer in {} s", PATIENCE.as_secs())))
+}
+
+/// Those that answered, and by name why the others did not.
+pub async fn read(
+    agents: &[Agent],
+    query: &Query,
+) -> (Vec<(Agent, AgentEvidence)>, BTreeMap<String, String>) {
+    let (mut answers, mut missing) = (Vec::<(Agent, AgentEvidence)>::new(), BTreeMap::new());
+    for (agent, answer) in agents
+        .iter()
+        .zip(ask_all(agents, |agent| in_time(read_one(agent, query))).await)
+    {
+        match answer {
+            // Two agents on a node would have every connection counted twice.
+            Ok(answer)
+                if answers
+                    .iter()
+                    .any(|(_, known)| known.status.node == answer.status.node) => {}
+            Ok(answer) => answers.push((agent.clone(), answer)),
+            Err(why) => drop(missing.insert(agent.label.clone(), format!("{why:#}"))),
+        }
+    }
+    (answers, missing)
+}
+
+async fn read_one(agent: &Agent, query: &Query) -> Result<AgentEvidence> {
+    // The counts come first, so that one without its event means that the event is lost.
+    let asked = Timestamp::now();
+    let status = agent.status(query.name.as_deref()).await?;
+    let error = status
+        .time
+        .clamp(asked, Timestamp::now().max(asked))
+        .duration_since(status.time);
+    let ((events, _), changes) = futures::try_join!(agent.events(query), agent.changes(query))?;
+    let mut evidence = AgentEvidence {
+        status,
+        events,
+        changes,
+    };
+
+    let mut failures = HashMap::<_, usize>::new();
+    for event in evidence.events.iter().filter(|event| event.is_failure()) {
+        *failures.entry(&event.backend).or_default() += 1;
+    }
+    if failures.values().any(|&count| Some(count) == query.limit) {
+        evidence
+            .status
+            .losses
+            .events_dropped
+            .insert("not_fetched".to_owned(), 1);
+    }
+    if error.abs() > SKEW {
+        shift(&mut evidence, error);
+    }
+    Ok(evidence)
+}
+
+/// Moves every time to our clock.
+pub fn shift(agent: &mut AgentEvidence, by: SignedDuration) {
+    let status = &mut agent.status;
+    let mut times = vec![&mut status.time, &mut status.started];
+    times.extend(
+        status
+            .index
+            .last_sync
+            .iter_mut()
+            .chain(&mut status.losses.last_missed),
+    );
+    let mut listeners = Vec::new();
+    for backend in &mut status.backends {
+        times.push(&mut backend.watched_since);
+        times.extend(
+            backend
+                .answers
+                .iter_mut()
+                .flat_map(|answers| [&mut answers.first, &mut answers.last]),
+        );
+        for endpoint in &mut backend.endpoints {
+            times.push(&mut endpoint.watched_since);
+            listeners.extend(endpoint.listeners.iter_mut().flatten());
+        }
+    }
+    for change in &mut agent.changes {
+        times.push(&mut change.time);
+        listeners.extend(&mut change.listeners);
+    }
+    times.extend(
+        listeners
+            .into_iter()
+            .filter_map(|listener| listener.since.as_mut()),
+    );
+    times.extend(agent.events.iter_mut().map(|event| &mut event.time));
+    for time in times {
+        *time = time.checked_add(by).unwrap_or(*time);
+    }
+}
+
+/// Asks for the chains that the endpoints on this agent's node serve.
+pub async fn certificates(agent: &Agent, backend: &str) -> Result<Vec<ServedChain>> {
+    let query = form_urlencoded::Serializer::new(String::new())
+        .append_pair("backend", backend)
+        .finish();
+    in_time(agent.json(Method::POST, &format!("/v1/certificates?{query}"))).await
+}
+
+/// Adds the backends and endpoints that only agents know: with the API server down, behind a host
+/// name, given with `--target`, or deleted since. `complete` says that every configuration was read.
+pub fn complement(
+    backends: &mut Vec<BackendEvidence>,
+    agents: &[AgentEvidence],
+    question: &Question,
+    complete: bool,
+) {
+    let mut known = BTreeMap::new();
+    for event in agents
+        .iter()
+        .flat_map(|agent| &agent.events)
+        .filter(|event| event.is_failure())
+    {
+        known
+            .entry(&event.backend)
+            .or_insert_with(|| (bare(&event.backend, &event.webhooks), KnownFrom::History));
+    }
+    let mut freshest_last: Vec<_> = agents.iter().map(|agent| &agent.status).collect();
+    freshest_last.sort_by_key(|status| (status.index.synced, status.index.last_sync));
+    for status in freshest_last
+        .into_iter()
+        .flat_map(|status| &status.backends)
+    {
+        let backend = Backend {
+            timeout_seconds: status.timeout_seconds,
+            service_addresses: status.service_addresses.clone(),
+            endpoints: status
+                .endpoints
+                .iter()
+                .map(|known| known.endpoint.clone())
+                .collect(),
+            ..bare(&status.backend, &status.webhooks)
+        };
+        let is_deleted = complete && !status.webhooks.is_empty();
+        known.insert(
+            &status.backend,
+            (
+                backend,
+                if is_deleted {
+                    KnownFrom::History
+                } else {
+                    KnownFrom::Agent
+                },
+            ),
+        );
+    }
+
+    for facts in &mut *backends {
+        let has_own = match &facts.service {
+            ServiceLookup::Found(service) => {
+                service.endpoints_known && service.external_name.is_none()
+            }
+            ServiceLookup::Missing => true,
+            ServiceLookup::Unknown => !facts.backend.endpoints.is_empty(),
+        };
+        if let Some((backend, _)) = known.get(&facts.backend.name).filter(|_| !has_own) {
+            facts.backend.endpoints.clone_from(&backend.endpoints);
+        }
+    }
+    let wants_history =
+        backends.is_empty() && (question.name.is_some() || !question.errors.is_empty());
+    known.retain(|&name, (_, from)| {
+        (wants_history || *from != KnownFrom::History)
+            && !backends.iter().any(|facts| facts.backend.name == *name)
+    });
+    let candidates: Vec<_> = backends
+        .iter()
+        .map(|facts| &facts.backend)
+        .chain(known.values().map(|(backend, _)| backend))
+        .collect();
+    let (picked, held) = (question.picks(&candidates), backends.len());
+    let added = known
+        .into_values()
+        .enumerate()
+        .filter(|(index, _)| picked.contains(&(held + index)));
+    backends.extend(added.map(|(_, (backend, from))| BackendEvidence::new(backend, from)));
+}
+
+fn bare(name: &str, webhooks: &[Webhook]) -> Backend {
+    let parsed = match name
+        .split_once('/')
+        .and_then(|(namespace, rest)| Some((namespace, rest.rsplit_once(':')?)))
+    {
+        _ if webhooks.is_empty() => None,
+        Some((namespace, (service, port))) => {
+            reference::service(namespace, service, port.parse().ok())
+        }
+        None => reference::parse_url(&format!("https://{name}")),
+    };
+    Backend {
+        name: name.to_owned(),
+        destination: parsed.unwrap_or_else(|| Destination::Target {
+            name: name.to_owned(),
+        }),
+        webhooks: webhooks.to_vec(),
+        timeout_seconds: reference::DEFAULT_TIMEOUT_SECONDS,
+        service_addresses: Vec::new(),
+        endpoints: Vec::new(),
+    }
+}

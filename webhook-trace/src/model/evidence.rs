@@ -1,0 +1,120 @@
+//! All that a diagnosis rests on. `why --save` writes this, and `why --from` reads it.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    AgentStatus, Backend, Change, ClusterFacts, Event, Gate, PodFacts, PolicyFacts, Reason,
+    Replica, ServedChain, ServiceLookup,
+};
+
+/// Rises only when an older release would misread the file. New fields need no new version.
+pub const EVIDENCE_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub version: u32,
+    /// When the agents were asked. It is the diagnosis's "now".
+    pub time: Timestamp,
+    /// `--since`.
+    pub window_seconds: u32,
+    /// What a printed kubectl command needs in order to reach the same cluster.
+    pub kubectl_flags: Vec<String>,
+    pub backends: Vec<BackendEvidence>,
+    pub cluster: ClusterFacts,
+    pub replicas: Vec<Replica>,
+    pub agents: Vec<AgentEvidence>,
+    /// Agents that did not answer, by node or address, and why.
+    pub agents_missing: BTreeMap<String, String>,
+    /// Sources that could not be read.
+    pub blind_spots: Vec<String>,
+}
+
+impl Evidence {
+    pub fn window_start(&self) -> Timestamp {
+        let window = SignedDuration::from_secs(self.window_seconds.into());
+        self.time.checked_sub(window).unwrap_or(Timestamp::MIN)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BackendEvidence {
+    pub backend: Backend,
+    pub known_from: KnownFrom,
+    pub gates: Vec<Gate>,
+    pub service: ServiceLookup,
+    /// Those that the Service selects or has as endpoints. Unset if they could not be read.
+    pub pods: Option<Vec<PodFacts>>,
+    /// The NetworkPolicies of its namespace. Unset if they could not be read.
+    pub policies: Option<Vec<PolicyFacts>>,
+    pub errors: Vec<PastedError>,
+    pub probes: Vec<PathProbe>,
+    pub certificates: Vec<ServedChain>,
+    pub blind_spots: Vec<String>,
+}
+
+impl BackendEvidence {
+    pub fn new(backend: Backend, known_from: KnownFrom) -> Self {
+        Self {
+            backend,
+            known_from,
+            gates: Vec::new(),
+            service: ServiceLookup::Unknown,
+            pods: None,
+            policies: None,
+            errors: Vec::new(),
+            probes: Vec::new(),
+            certificates: Vec::new(),
+            blind_spots: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KnownFrom {
+    Configuration,
+    Agent,
+    /// Agents remember it, and no configuration names it any more.
+    History,
+    /// A pasted error, with no cluster to look it up in.
+    Error,
+    /// A pasted error about a webhook that this cluster does not have.
+    ForeignError,
+}
+
+/// One agent's answers. Its times are moved to the client's clock where the two differ.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AgentEvidence {
+    pub status: AgentStatus,
+    pub events: Vec<Event>,
+    pub changes: Vec<Change>,
+}
+
+/// One failed call, found in the text of `--error`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PastedError {
+    pub subject: Subject,
+    /// From the URL, which some errors lack.
+    pub host: Option<(String, u16)>,
+    /// The address that was dialled, where the error gives it.
+    pub address: Option<SocketAddr>,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Admission { webhook: String },
+    Conversion { group: String, kind: String },
+}
+
+/// A GET that the API server itself sent to one endpoint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PathProbe {
+    pub endpoint: SocketAddr,
+    /// Unset if the pod answered.
+    pub failure: Option<Reason>,
+}

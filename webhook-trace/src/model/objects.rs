@@ -1,0 +1,126 @@
+//! The parts of API objects that a diagnosis needs.
+//!
+//! These are saved and shared, so they hold no annotation, argument or environment value.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::admissionregistration::v1::{MatchCondition, RuleWithOperations},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{CaBundle, Webhook};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// One webhook, with what decides which requests must pass it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gate {
+    pub webhook: Webhook,
+    /// Of its configuration.
+    pub created: Option<Timestamp>,
+    pub timeout_seconds: u32,
+    pub path: Option<String>,
+    pub ca_bundle: CaBundle,
+    pub rules: Vec<RuleWithOperations>,
+    pub namespace_selector: LabelSelector,
+    pub object_selector: LabelSelector,
+    pub match_conditions: Vec<MatchCondition>,
+    /// A webhook of another backend has its name, and so its counters in the API server.
+    pub shares_name: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServiceLookup {
+    /// It could not be read, or the backend is a URL.
+    #[default]
+    Unknown,
+    Missing,
+    Found(ServiceFacts),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceFacts {
+    pub labels: Labels,
+    pub selector: Labels,
+    /// Each port with its `targetPort`, a number or a name.
+    pub ports: Vec<(u16, String)>,
+    pub external_name: Option<String>,
+    /// Its EndpointSlices were read, so the backend's endpoints are all that it has.
+    pub endpoints_known: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodFacts {
+    pub namespace: String,
+    pub name: String,
+    /// Its owner as kubectl names it, such as `deployment/tyk`.
+    pub workload: Option<String>,
+    pub labels: Labels,
+    /// Without tags.
+    pub images: BTreeSet<String>,
+    pub node: Option<String>,
+    pub addresses: Vec<IpAddr>,
+    pub host_network: bool,
+    /// It has a runtime class, and so perhaps a kernel of its own.
+    pub sandboxed: bool,
+    pub created: Option<Timestamp>,
+    /// Unset while it is not ready.
+    pub ready_since: Option<Timestamp>,
+    /// What keeps it from running, such as `CrashLoopBackOff`.
+    pub trouble: Option<String>,
+    pub restarts: u32,
+    /// Why a container last ended, such as `OOMKilled`.
+    pub last_exit: Option<String>,
+    /// Declared ports, with their names.
+    pub ports: Vec<(u16, String)>,
+    pub readiness_ports: Vec<u16>,
+    /// Ports that its probes speak plain HTTP or gRPC to.
+    pub plain_ports: Vec<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicyFacts {
+    pub name: String,
+    pub pod_selector: LabelSelector,
+    pub ingress: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterFacts {
+    /// The endpoints of the Service `kubernetes`.
+    pub api_servers: Vec<IpAddr>,
+    pub proxy: Option<ProxySettings>,
+    /// Nodes with a pod that dials for the API server, as konnectivity's do.
+    pub tunnel_nodes: BTreeSet<String>,
+    /// Whether each node with an endpoint is Ready. One that does not exist is not.
+    pub nodes_ready: BTreeMap<String, bool>,
+    pub namespaces: BTreeMap<String, Labels>,
+    /// One pod of each network plugin that was recognised.
+    pub network_pods: Vec<PodFacts>,
+    /// One pod of the agent's DaemonSet.
+    pub agent_pod: Option<PodFacts>,
+}
+
+impl ClusterFacts {
+    /// As far as addresses tell: several may stand behind one.
+    pub fn api_server_count(&self) -> usize {
+        let v4 = self.api_servers.iter().filter(|ip| ip.is_ipv4()).count();
+        v4.max(self.api_servers.len() - v4)
+    }
+}
+
+/// From the API server's environment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProxySettings {
+    /// Without credentials.
+    pub https_proxy: String,
+    pub no_proxy: String,
+}

@@ -1,0 +1,97 @@
+//! How a call failed, in terms that every source of evidence can be put into.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Symptom {
+    ServiceMissing,
+    PortMissing,
+    NoEndpoints,
+    UnreadableCaBundle,
+    Unresolved,
+    Proxy,
+    NoTunnel,
+    AddressNotAllowed,
+    Refused,
+    Unreachable,
+    /// The webhook's node discarded a packet, and what the caller made of that is unknown.
+    Discarded,
+    DialTimeout,
+    TlsInterrupted,
+    TlsTimeout,
+    NotTls,
+    TlsIncompatible,
+    ClientCertRequired,
+    /// For a reason that the wire does not show.
+    CertRejected,
+    CertUntrusted,
+    CertExpired,
+    CertNameMismatch,
+    RequestUnacked,
+    RequestTimeout,
+    RequestAborted,
+    /// An HTTP error, or a body that is no AdmissionReview.
+    BadAnswer,
+    /// At an unknown stage.
+    Timeout,
+    /// Closed or reset, at an unknown stage.
+    Cut,
+    /// Well before the timeout, for an unknown reason.
+    FailedAtOnce,
+    /// The API server's own client left. Not a failure of the webhook.
+    Cancelled,
+    #[serde(other)]
+    Other,
+}
+
+impl Symptom {
+    pub fn is_certificate(self) -> bool {
+        matches!(
+            self,
+            Self::CertRejected | Self::CertUntrusted | Self::CertExpired | Self::CertNameMismatch
+        )
+    }
+
+    pub fn is_timeout(self) -> bool {
+        matches!(
+            self,
+            Self::Timeout
+                | Self::DialTimeout
+                | Self::TlsTimeout
+                | Self::RequestUnacked
+                | Self::RequestTimeout
+        )
+    }
+
+    /// Whether the API server reports this symptom where a closer look shows `seen`.
+    pub fn may_be(self, seen: Self) -> bool {
+        match self {
+            _ if self == seen => true,
+            Self::Other => true,
+            Self::Timeout => seen.is_timeout() || seen == Self::Discarded,
+            Self::DialTimeout | Self::TlsTimeout => matches!(seen, Self::Discarded | Self::Timeout),
+            Self::Refused | Self::Unreachable => {
+                matches!(
+                    seen,
+                    Self::Unreachable | Self::Discarded | Self::NoEndpoints
+                ) || (self, seen) == (Self::Unreachable, Self::DialTimeout)
+            }
+            Self::Cut => matches!(
+                seen,
+                Self::TlsInterrupted | Self::RequestAborted | Self::ClientCertRequired
+            ),
+            // TLS 1.2 has one alert for both.
+            Self::TlsIncompatible => seen == Self::ClientCertRequired,
+            _ => self.is_certificate() && seen == Self::CertRejected,
+        }
+    }
+}
+
+/// An error of the API server about one call or one probe.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reason {
+    pub symptom: Symptom,
+    /// The words that say how it failed, and nothing of the text around them.
+    pub text: String,
+}
