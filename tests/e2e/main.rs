@@ -17,6 +17,7 @@ mod socket_balancer;
 mod standalone;
 mod startup;
 mod support;
+mod why;
 
 use std::process::ExitCode;
 
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
         socket_balancer::tests(),
         standalone::tests(),
         startup::tests(),
+        why::tests(),
     ];
     support::run(arguments, tests.into_iter().flatten().collect())
 }

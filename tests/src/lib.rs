@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod fault;
 pub mod host;
 pub mod programs;
+pub mod relay;
 pub mod roles;
 pub mod sandbox;
 pub mod scenario;

@@ -50,7 +50,7 @@ impl ControlPlane {
     }
 }
 
-fn apiserver(ca: &Authority, dir: &Path, options: &Options) -> Result<Command> {
+pub(super) fn apiserver(ca: &Authority, dir: &Path, options: &Options) -> Result<Command> {
     let family = options.primary_family();
     let mut names = vec!["kubernetes.default.svc".to_owned()];
     for &family in options.families {

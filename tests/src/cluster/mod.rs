@@ -8,6 +8,7 @@ pub mod network;
 mod node;
 mod options;
 mod pki;
+mod replica;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -30,6 +30,8 @@ pub struct Scenario {
     pub reply: ExpectedReply,
     pub caller: Outcomes,
     pub webhook: Outcomes,
+    /// What `why` must find. Unset where it must find nothing.
+    pub cause: Option<&'static str>,
     /// What `drop_reason` must hold wherever a drop is reported.
     pub drop_reason: Option<&'static str>,
     /// How long after the call began a wrong outcome could still appear, if that is later than the
@@ -77,6 +79,7 @@ impl Scenario {
             reply: ExpectedReply::Allowed,
             caller: Outcomes("established answered"),
             webhook: Outcomes("established answered"),
+            cause: None,
             drop_reason: None,
             watch_for: Duration::ZERO,
         }
@@ -142,6 +145,13 @@ impl Scenario {
 
     pub fn both_sides(self, outcomes: &'static str) -> Self {
         self.outcomes(outcomes, outcomes)
+    }
+
+    pub fn cause(self, cause: &'static str) -> Self {
+        Self {
+            cause: Some(cause),
+            ..self
+        }
     }
 
     pub fn drop_reason(self, reason: &'static str) -> Self {

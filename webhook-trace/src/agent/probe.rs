@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use axum::{
     Json, Router,
     extract::{Query, State},
@@ -151,7 +151,9 @@ fn is_ordinary(ip: IpAddr) -> bool {
 
 async fn served(endpoint: SocketAddr, name: &str) -> Result<Vec<Certificate>> {
     let collector = Arc::new(Collector::default());
-    let config = ClientConfig::builder()
+    let provider = CryptoProvider::get_default().context("no cryptography is set up")?;
+    let config = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(collector.clone())
         .with_no_client_auth();
@@ -216,8 +218,12 @@ impl ServerCertVerifier for Collector {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         let provider = CryptoProvider::get_default();
-let schemes = provider.map(|provider| provider.signature_verification_algorithms.supported_schemes());
-let mut schemes = schemes.unwrap_or_default();
+        let schemes = provider.map(|provider| {
+            provider
+                .signature_verification_algorithms
+                .supported_schemes()
+        });
+        let mut schemes = schemes.unwrap_or_default();
         schemes.push(SignatureScheme::ECDSA_NISTP521_SHA512);
         schemes
     }

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{calls::Calls,
+use super::{
+    calls::Calls,
     case::{Case, shift},
     connection::{Connection, began},
     failure::{Failure, Source, accounts_for},

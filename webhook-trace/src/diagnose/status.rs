@@ -123,10 +123,10 @@ pub fn of_endpoints(case: &Case, verdicts: &[Verdict]) -> Vec<EndpointDiagnosis>
         }
     }
     // A failure that no source can place may have been at any of them.
-let mut places = verdicts.iter().flat_map(|verdict| &verdict.places);
-let unplaced = places.any(|(at, standing)| at.is_none() && *standing <= Standing::Undated);
-let unplaced = unplaced.then_some(Standing::Undated);
-let diagnose = |endpoint: Endpoint| {
+    let mut places = verdicts.iter().flat_map(|verdict| &verdict.places);
+    let unplaced = places.any(|(at, standing)| at.is_none() && *standing <= Standing::Undated);
+    let unplaced = unplaced.then_some(Standing::Undated);
+    let diagnose = |endpoint: Endpoint| {
         let here = failed().filter(|(at, ..)| is_same(at, &endpoint));
         let worst = here.min_by_key(|&(_, standing, _)| standing);
         let has_worked = case

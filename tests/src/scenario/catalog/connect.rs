@@ -24,14 +24,22 @@ fn refusals() -> Vec<Scenario> {
     };
     let (idle, server) = (PodSpec::new(Program::Idle), PodSpec::new(Tls::default()));
     vec![
-        refused("not-listening", idle.clone()).modes(EVERY_NETWORK),
-        refused("not-listening-on-callers-node", idle.clone().on(NodeId::Cp)).modes(EVERY_NETWORK),
-        refused("not-listening-on-host-network", idle.on_host_network()).modes(EVERY_NETWORK),
+        refused("not-listening", idle.clone())
+            .cause("not_listening")
+            .modes(EVERY_NETWORK),
+        refused("not-listening-on-callers-node", idle.clone().on(NodeId::Cp))
+            .cause("not_listening")
+            .modes(EVERY_NETWORK),
+        refused("not-listening-on-host-network", idle.on_host_network())
+            .cause("not_listening")
+            .modes(EVERY_NETWORK),
         refused(
             "listening-on-loopback",
             server.clone().listening(Listen::OnLoopback),
-        ),
-        refused("wrong-target-port", server.listening(Listen::OnPort(8443))),
+        )
+        .cause("listening_on_loopback"),
+        refused("wrong-target-port", server.listening(Listen::OnPort(8443)))
+            .cause("wrong_target_port"),
     ]
 }
 
@@ -39,31 +47,37 @@ fn rejections() -> Vec<Scenario> {
     let not_ready = [PodSpec::new(Tls::default()).in_state(PodState::NotReady)];
     vec![
         Scenario::new("webhook-node-resets")
+            .cause("dropped_on_webhook_node")
             .fault(Fault::WebhookNodeResets)
             .error(REFUSED)
             .outcomes("refused", "syn_dropped")
             .drop_reason(FIREWALL),
         Scenario::new("webhook-node-rejects")
+            .cause("dropped_on_webhook_node")
             .fault(Fault::WebhookNodeRejectsPort)
             .error(REFUSED)
             .outcomes("unreachable", "syn_dropped")
             .drop_reason(FIREWALL)
             .modes(EVERY_NETWORK),
         Scenario::new("webhook-node-prohibits")
+            .cause("dropped_on_webhook_node")
             .fault(Fault::WebhookNodeProhibits)
             .error("connect: no route to host")
             .outcomes("unreachable", "syn_dropped")
             .drop_reason(FIREWALL),
         Scenario::new("stale-endpoint")
+            .cause("stale_endpoint")
             .fault(Fault::PodVanishes)
             .error("connect: no route to host|context deadline exceeded")
             .outcomes("unreachable|syn_timeout", "syn_dropped?"),
         Scenario::new("no-ready-endpoint")
+            .cause("no_ready_endpoints")
             .pods(not_ready.clone())
             .error(REFUSED)
             .outcomes("unreachable", "")
             .modes([Mode::Iptables, Mode::Vxlan, Mode::Ipv6]),
         Scenario::new("no-ready-endpoint")
+            .cause("no_ready_endpoints")
             .pods(not_ready)
             .error("no endpoints available for service")
             .both_sides("")
@@ -75,6 +89,7 @@ fn silence() -> Vec<Scenario> {
     let hangs = |name, fault| Scenario::new(name).fault(fault).error(DEADLINE);
     let on_webhook_node = |name, fault| {
         hangs(name, fault)
+            .cause("dropped_on_webhook_node")
             .outcomes("syn_timeout", "syn_dropped")
             .drop_reason(FIREWALL)
     };
@@ -95,22 +110,28 @@ fn silence() -> Vec<Scenario> {
             .drop_reason("TC_EGRESS")
             .modes([Mode::Iptables, Mode::Aggregator, Mode::Ipv6]),
         hangs("webhook-node-drops-synack", Fault::WebhookNodeDropsReplies)
+            .cause("dropped_on_webhook_node")
             .outcomes("syn_timeout", "packet_dropped synack_timeout?")
             .drop_reason(FIREWALL),
         hangs("caller-node-drops", Fault::CallerNodeDrops)
+            .cause("dropped_on_caller_node")
             .outcomes("syn_dropped", "")
             .drop_reason(FIREWALL)
             .modes(EVERY_NETWORK),
         hangs("network-drops", Fault::NetworkDrops)
+            .cause("dropped_in_network")
             .outcomes("syn_timeout", "")
             .modes(EVERY_NETWORK),
         hangs("network-drops-short-timeout", Fault::NetworkDrops)
+            .cause("dropped_in_network")
             .setup(|setup| setup.webhook.timeout = Duration::from_secs(1))
             .outcomes("syn_timeout", ""),
         hangs("network-drops-replies", Fault::NetworkDropsReplies)
+            .cause("reply_dropped")
             .outcomes("syn_timeout", "synack_timeout")
             .modes(EVERY_NETWORK),
         Scenario::new("accept-queue-full")
+            .cause("accept_queue_full")
             .running(Behaviour::NeverAccept)
             .error(DEADLINE)
             .outcomes("syn_timeout", "syn_ignored")

@@ -9,6 +9,7 @@ use crate::workload::{Kind, PodSpec, Program, Tls};
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::new("broad-selector")
+            .cause("selector_too_broad")
             .pods([
                 PodSpec::new(Program::Idle).of("other-operator", "a"),
                 PodSpec::new(Program::Idle)
@@ -22,6 +23,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .both_sides("refused+ established+ answered+")
             .modes([Mode::Iptables, Mode::Aggregator]),
         Scenario::new("ready-too-early")
+            .cause("ready_before_listening")
             .running(Program::Idle)
             .setup(|setup| setup.webhook.kind = Kind::Mutating)
             .plot(Plot::ListensLate)
@@ -29,6 +31,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .both_sides("refused established answered")
             .modes([Mode::Iptables, Mode::Aggregator]),
         Scenario::new("security-group")
+            .cause("dropped_in_network")
             .pods([PodSpec::new(Tls::default()).on_host_network()])
             .fault(Fault::NetworkDrops)
             .error(DEADLINE)
@@ -36,6 +39,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .modes(EVERY_NETWORK),
         // The wire's part of a deadlock after a reboot: every write waits, and then goes through.
         Scenario::new("dead-endpoint-ignored")
+            .cause("dropped_in_network")
             .setup(|setup| setup.webhook.failure_policy = "Ignore")
             .fault(Fault::NetworkDrops)
             .reply(ExpectedReply::FailedOpen)

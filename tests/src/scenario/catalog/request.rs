@@ -17,24 +17,29 @@ pub fn scenarios() -> Vec<Scenario> {
     };
     vec![
         Scenario::new("slow-handler")
+            .cause("handler_slow")
             .call(Handler::Hang)
             .error(DEADLINE)
             .both_sides("established request_timeout")
             .modes(EVERY_NETWORK),
         Scenario::new("slow-handler-ignored")
+            .cause("handler_slow")
             .setup(|setup| setup.webhook.failure_policy = "Ignore")
             .call(Handler::Hang)
             .reply(ExpectedReply::FailedOpen)
             .both_sides("established request_timeout"),
         Scenario::new("dies-mid-request")
+            .cause("handler_aborted")
             .call(Handler::Close)
             .error(EOF)
             .both_sides("established request_aborted")
             .modes(EVERY_NETWORK),
         pooled("pooled-connection-cut-off", Fault::NetworkDrops)
+            .cause("dropped_in_network")
             .outcomes(UNACKED, "established answered")
             .modes([Mode::Iptables, Mode::Vxlan]),
         pooled("pooled-request-dropped", Fault::WebhookNodeDrops)
+            .cause("dropped_on_webhook_node")
             .outcomes(UNACKED, "established answered packet_dropped")
             .drop_reason("NETFILTER_DROP"),
         // What the webhook's side makes of half a request is left open.
@@ -42,6 +47,7 @@ pub fn scenarios() -> Vec<Scenario> {
             "mtu-hole-on-pooled-connection",
             Fault::MtuHoleTowardsWebhook,
         )
+        .cause("mtu_blackhole")
         .call(Call {
             padding: 8000,
             ..Call::default()
@@ -51,9 +57,11 @@ pub fn scenarios() -> Vec<Scenario> {
             "established answered request_unacked|request_timeout|request_cancelled?",
         ),
         Scenario::new("http-500")
+            .cause("handler_error")
             .call(Handler::InternalError)
             .error("an error on the server"),
         Scenario::new("http-404")
+            .cause("handler_error")
             .call(Handler::NotFound)
             .error("the server could not find the requested resource"),
     ]

@@ -15,6 +15,7 @@ fn refused(name: &str) -> Scenario {
         .running(Program::Idle)
         .error(REFUSED)
         .both_sides("refused")
+        .cause("not_listening")
 }
 
 fn services() -> Vec<Scenario> {
@@ -45,6 +46,7 @@ fn services() -> Vec<Scenario> {
         on_ipv6(refused("not-listening-on-second-family")),
         on_ipv6(
             Scenario::new("webhook-node-drops-second-family")
+                .cause("dropped_on_webhook_node")
                 .fault(Fault::WebhookNodeDrops)
                 .error(DEADLINE)
                 .outcomes("syn_timeout", "syn_dropped"),
@@ -78,12 +80,15 @@ fn dead_ends() -> Vec<Scenario> {
     let unseen = |name, route| Scenario::new(name).route(route).both_sides("");
     vec![
         unseen("service-missing", Route::MissingService)
+            .cause("service_missing")
             .error("service \"webhook\" not found")
             .modes([Mode::Iptables, Mode::Aggregator]),
         unseen("service-port-missing", Route::MissingPort)
+            .cause("service_port_missing")
             .error("no service port 444 found for service \"webhook\"")
             .modes([Mode::Iptables, Mode::Aggregator]),
         unseen("proxy-detour", Route::Service)
+            .cause("proxy_detour")
             .error("proxyconnect tcp")
             .modes([Mode::HttpsProxy]),
     ]

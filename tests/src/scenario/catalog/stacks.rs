@@ -39,6 +39,7 @@ fn second_hello(prefix: &str, tls: Tls) -> [Scenario; 2] {
     [
         Scenario::new(format!("{prefix}-second-hello")).running(tls),
         Scenario::new(format!("{prefix}-second-hello-certificate-rejected"))
+            .cause("cert_untrusted")
             .running(Tls {
                 certificate: Certificate::Untrusted,
                 ..tls
@@ -64,23 +65,28 @@ fn cases(prefix: &str, tls: Tls) -> Vec<Scenario> {
             ..tls
         }),
         case("slow")
+            .cause("handler_slow")
             .call(Handler::Hang)
             .error(DEADLINE)
             .both_sides("established request_timeout"),
         case("slow-when-pooled")
+            .cause("handler_slow")
             .plot(Plot::Pooled)
             .call(Handler::Hang)
             .error(DEADLINE)
             .both_sides("established answered request_timeout"),
         case("closes-mid-request")
+            .cause("handler_aborted")
             .call(Handler::Close)
             .error(EOF)
             .both_sides("established request_aborted"),
         case("resets-mid-request")
+            .cause("handler_aborted")
             .call(Handler::Reset)
             .error(RESET)
             .both_sides("established request_aborted"),
         case("certificate-rejected")
+            .cause("cert_untrusted")
             .running(Tls {
                 certificate: Certificate::Untrusted,
                 ..tls
@@ -89,6 +95,7 @@ fn cases(prefix: &str, tls: Tls) -> Vec<Scenario> {
             .both_sides("tls_cert_rejected"),
         // Under TLS 1.3 the request races the alert, and may meet the closed socket first.
         case("demands-client-certificate")
+            .cause("client_cert_required")
             .running(Tls {
                 client_certificate: ClientCertificate::Required,
                 ..tls

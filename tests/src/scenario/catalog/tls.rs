@@ -28,19 +28,23 @@ pub fn scenarios() -> Vec<Scenario> {
     };
     vec![
         Scenario::new("reset-after-hello")
+            .cause("tls_interrupted")
             .running(Behaviour::ResetAfterHello)
             .error(RESET)
             .both_sides("tls_reset")
             .modes(EVERY_NETWORK),
         Scenario::new("close-after-hello")
+            .cause("tls_interrupted")
             .running(Behaviour::CloseAfterHello)
             .error(EOF)
             .both_sides("tls_eof"),
         Scenario::new("plain-http")
+            .cause("not_tls")
             .running(Behaviour::PlainHttp)
             .error("http: server gave HTTP response to HTTPS client")
             .both_sides("not_tls"),
         Scenario::new("tls11-only")
+            .cause("tls_incompatible")
             .running(Tls {
                 stack: Stack::Go,
                 version: TlsVersion::V11,
@@ -48,23 +52,31 @@ pub fn scenarios() -> Vec<Scenario> {
             })
             .error("remote error: tls: protocol version not supported")
             .both_sides("tls_alert"),
-        stalls("handshake-stalls").running(Behaviour::Stall),
+        stalls("handshake-stalls")
+            .cause("tls_stalled")
+            .running(Behaviour::Stall),
         stalls("handshake-stalls-long-timeout")
+            .cause("tls_stalled")
             .running(Behaviour::Stall)
             .setup(|setup| setup.webhook.timeout = Duration::from_secs(15))
             .error("net/http: TLS handshake timeout"),
         stalls("mtu-hole-towards-webhook")
+            .cause("mtu_blackhole")
             .fault(Fault::MtuHoleTowardsWebhook)
             .modes([Mode::Iptables, Mode::Vxlan]),
         stalls("mtu-hole-from-webhook")
+            .cause("mtu_blackhole")
             .running(serving(Certificate::Large))
             .fault(Fault::MtuHoleFromWebhook),
         rejected("wrong-ca-bundle", Certificate::Untrusted)
+            .cause("cert_untrusted")
             .error(UNKNOWN_AUTHORITY)
             .modes(EVERY_NETWORK),
         rejected("expired-certificate", Certificate::Expired)
+            .cause("cert_expired")
             .error("x509: certificate has expired or is not yet valid"),
         rejected("wrong-name", Certificate::WrongName)
+            .cause("cert_name_mismatch")
             .error("x509: certificate is valid for webhook.elsewhere.svc, not"),
     ]
 }

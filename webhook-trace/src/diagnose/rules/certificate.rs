@@ -96,7 +96,8 @@ fn distrust(case: &Case, gate: &Gate, chain: &[Certificate], now: Timestamp) -> 
         CaBundle::NotChecked => None,
         // No public authority issues a certificate for a name in `.svc`.
         CaBundle::Empty => case.service_name().map(|_| Symptom::CertUntrusted),
-        CaBundle::Certificates(roots) if is_anchored(chain, roots, |link| link.is_valid_at(now)) =>
+        CaBundle::Certificates(roots)
+            if is_anchored(chain, roots, |link| link.is_valid_at(now)) =>
         {
             None
         }

@@ -126,9 +126,7 @@ pub(super) fn doubt(case: &Case, failure: &Failure) -> Option<String> {
     for endpoint in suspects {
         match case.witness(endpoint, since) {
             Err(doubt) => return Some(doubt),
-            Ok(view)
-                if matches!(failure.source, Source::Probe) && view.has_undecided_arrival() =>
-            {
+            Ok(view) if matches!(failure.source, Source::Probe) && view.has_undecided_arrival() => {
                 return Some(format!(
                     "a connection has reached {} and has no outcome yet",
                     view.node()

@@ -3,7 +3,8 @@
 use super::{Account, Group, Rule, observed_if, startup};
 use crate::{
     diagnose::{
-        case::Case, connection::Connection,
+        case::Case,
+        connection::Connection,
         failure::{Failure, Source},
         wire::accepts,
         words::{inferred, list, observed, place},
@@ -65,9 +66,7 @@ fn listeners<'a>(
     failure: &Failure,
     endpoint: &Endpoint,
 ) -> Option<&'a [Listener]> {
-    let then = failure
-        .connection()
-        .map_or(case.now(), Connection::ended);
+    let then = failure.connection().map_or(case.now(), Connection::ended);
     let changes = case.wire.changes.iter().filter(|change| {
         change.kind == ChangeKind::Listeners
             && change.endpoint == endpoint.address

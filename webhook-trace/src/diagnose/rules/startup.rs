@@ -9,7 +9,7 @@ use crate::{
         connection::Connection,
         failure::{Failure, Source},
         wire::accepts,
-        words::{ date, inferred, list, observed, span},
+        words::{date, inferred, list, observed, span},
     },
     model::{Basis, Cause, ChangeKind, Endpoint, Moment, Side, Symptom, WebhookKind},
 };
@@ -130,8 +130,16 @@ struct Start {
 impl Start {
     fn of(case: &Case, group: &Group, endpoint: &Endpoint) -> Self {
         let at = Some(endpoint.address);
-        let is_here = |connection: &&Connection| connection.endpoint().is_none_or(|there| is_same(&there, endpoint));
-        let mut refusals: Vec<_> = group.connections().filter(is_here).map(Connection::ended).collect();
+        let is_here = |connection: &&Connection| {
+            connection
+                .endpoint()
+                .is_none_or(|there| is_same(&there, endpoint))
+        };
+        let mut refusals: Vec<_> = group
+            .connections()
+            .filter(is_here)
+            .map(Connection::ended)
+            .collect();
         refusals.sort();
         let ready = turned_ready(case, endpoint, *refusals.first().unwrap_or(&case.now()));
         let after = refusals.last().copied().or(ready).unwrap_or(case.now());
@@ -142,19 +150,33 @@ impl Start {
             ready,
             refusals,
             listening: began_listening(case, endpoint, after),
-            answered: answers.filter(is_later).min().or(handshakes.filter(is_later).min()),
+            answered: answers
+                .filter(is_later)
+                .min()
+                .or(handshakes.filter(is_later).min()),
         }
     }
 
     fn summary(&self, case: &Case, pod: &str, port: u16) -> String {
         match (self.ready, self.listening.or(self.answered)) {
             (Some(ready), Some(served)) if served.duration_since(ready) < STARTING * 10 => {
-                let about = if self.listening.is_some() { "" } else { "up to " };
+                let about = if self.listening.is_some() {
+                    ""
+                } else {
+                    "up to "
+                };
                 let early = span(served.duration_since(ready));
-                format!("Pod {pod} was Ready for {about}{early} before it listened on port {port}, and refused calls meanwhile.")
+                format!(
+                    "Pod {pod} was Ready for {about}{early} before it listened on port {port}, and refused calls meanwhile."
+                )
             }
-            (_, Some(_)) => format!("Pod {pod} counted as Ready while it did not listen on port {port}, and refused calls until it did."),
-            (Some(ready), None) => format!("Pod {pod} turned Ready {}, and was not listening on port {port} when it was called.", case.ago(ready)),
+            (_, Some(_)) => format!(
+                "Pod {pod} counted as Ready while it did not listen on port {port}, and refused calls until it did."
+            ),
+            (Some(ready), None) => format!(
+                "Pod {pod} turned Ready {}, and was not listening on port {port} when it was called.",
+                case.ago(ready)
+            ),
             (None, None) => format!("Pod {pod} was Ready before it listened on port {port}."),
         }
     }
@@ -170,7 +192,9 @@ impl Start {
             (self.listening, "began to listen".to_owned()),
             (self.answered, "first answer".to_owned()),
         ];
-        let moments = moments.into_iter().filter_map(|(time, text)| Some(Moment { time: time?, text }));
+        let moments = moments
+            .into_iter()
+            .filter_map(|(time, text)| Some(Moment { time: time?, text }));
         let mut timeline: Vec<_> = moments.collect();
         timeline.sort_by_key(|moment| moment.time);
         timeline
@@ -197,12 +221,16 @@ fn explain(case: &Case, group: &Group) -> Account {
         .fix("Hold the rest of an install until the webhook really serves:")
         .fix(case.command(&["webhook-trace", "wait", name]))
         .then(missed_objects(case));
-    Account { timeline: start.timeline(case, endpoint), ..account }
+    Account {
+        timeline: start.timeline(case, endpoint),
+        ..account
+    }
 }
 
 /// When the configuration was created, if that is part of this story.
 fn installed(case: &Case) -> Option<Timestamp> {
-    case.created().filter(|&created| created >= case.evidence.window_start())
+    case.created()
+        .filter(|&created| created >= case.evidence.window_start())
 }
 
 /// During an install, objects also race the configuration itself.

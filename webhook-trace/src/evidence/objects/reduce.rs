@@ -57,14 +57,18 @@ pub fn pod(pod: &Pod) -> PodFacts {
     let created = pod.creation_timestamp().map(|time| time.0);
     let ready = condition(&status, "Ready", "True");
     let addresses = status.pod_ips.iter().flatten().map(|address| &address.ip);
-    let addresses: BTreeSet<_> = addresses.chain(&status.pod_ip).flat_map(|ip| ip.parse()).collect();
+    let addresses: BTreeSet<_> = addresses
+        .chain(&status.pod_ip)
+        .flat_map(|ip| ip.parse())
+        .collect();
     let ports = containers().flat_map(|container| container.ports.iter().flatten());
     let ports = ports.filter_map(|port| {
         let name = port.name.clone().unwrap_or_default();
         Some((port.container_port.try_into().ok()?, name))
     });
     let images = containers().filter_map(|container| container.image.as_deref());
-    let readiness = |container: &Container| probed_port(container, container.readiness_probe.as_ref()?);
+    let readiness =
+        |container: &Container| probed_port(container, container.readiness_probe.as_ref()?);
     let restarts = statuses(&status).flat_map(|container| container.restart_count.try_into());
     let last_exit = |container: &ContainerStatus| {
         let terminated = container.last_state.as_ref()?.terminated.as_ref()?;
@@ -82,7 +86,13 @@ pub fn pod(pod: &Pod) -> PodFacts {
         host_network: spec.host_network == Some(true),
         sandboxed: runtime.is_some_and(|class| !matches!(class, "runc" | "crun" | "nvidia")),
         created,
-        ready_since: ready.and_then(|ready| ready.last_transition_time.as_ref().map(|time| time.0).or(created)),
+        ready_since: ready.and_then(|ready| {
+            ready
+                .last_transition_time
+                .as_ref()
+                .map(|time| time.0)
+                .or(created)
+        }),
         trouble: trouble(pod, &status),
         restarts: restarts.fold(0, u32::saturating_add),
         last_exit: statuses(&status).find_map(last_exit),
@@ -113,11 +123,18 @@ fn trouble(pod: &Pod, status: &PodStatus) -> Option<String> {
 }
 
 fn plain_ports(container: &Container) -> impl Iterator<Item = u16> {
-    let probes = [&container.readiness_probe, &container.liveness_probe, &container.startup_probe];
-    let plain = probes.into_iter().flatten().filter(|probe| match &probe.http_get {
-        Some(get) => get.scheme.as_deref() != Some("HTTPS"),
-        None => probe.grpc.is_some(),
-    });
+    let probes = [
+        &container.readiness_probe,
+        &container.liveness_probe,
+        &container.startup_probe,
+    ];
+    let plain = probes
+        .into_iter()
+        .flatten()
+        .filter(|probe| match &probe.http_get {
+            Some(get) => get.scheme.as_deref() != Some("HTTPS"),
+            None => probe.grpc.is_some(),
+        });
     plain.filter_map(|probe| probed_port(container, probe))
 }
 

@@ -88,7 +88,12 @@ fn error(head: &Captures, reason: &str) -> PastedError {
     let reason = reason::read(reason);
     PastedError {
         subject,
-        host: part("host").map(|host| (host.trim_matches(['[', ']']).to_owned(), number.unwrap_or(443))),
+        host: part("host").map(|host| {
+            (
+                host.trim_matches(['[', ']']).to_owned(),
+                number.unwrap_or(443),
+            )
+        }),
         address: reason::address(&reason.text),
         reason,
     }

@@ -1,0 +1,214 @@
+//! Runs `why` as a person would, and reads its answer.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use webhook_trace_lab::agent::Agent;
+use webhook_trace_lab::cluster::{Lab, NodeId};
+use webhook_trace_lab::host::{Finished, command};
+use webhook_trace_lab::programs;
+use webhook_trace_lab::relay::Relay;
+use webhook_trace_lab::workload::{Pod, Reply};
+
+use crate::support::Cluster;
+
+/// `why` has deadlines, so only a few run at once.
+static TURNS: [Mutex<()>; 3] = [const { Mutex::new(()) }; 3];
+static SERIAL: AtomicUsize = AtomicUsize::new(0);
+
+/// Somebody on `cp` with a kubeconfig, and a tunnel to some of the agents.
+pub struct Asker<'a> {
+    lab: &'a Lab,
+    pub kubeconfig: Option<PathBuf>,
+    tunnels: Vec<Relay>,
+}
+
+impl<'a> Asker<'a> {
+    pub fn new<'b>(lab: &'a Lab, agents: impl IntoIterator<Item = &'b Agent>) -> Result<Self> {
+        let net = |node| lab.node(node).host.net.clone();
+        let tunnel = |agent: &Agent| {
+            Relay::start(&net(NodeId::Cp), vec![(net(agent.node), agent.ports.api)])
+        };
+        Ok(Self {
+            lab,
+            kubeconfig: Some(lab.kubeconfig.clone()),
+            tunnels: agents.into_iter().map(tunnel).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn with_all_agents(cluster: &'a Cluster) -> Result<Self> {
+        Self::new(&cluster.lab, &cluster.agents)
+    }
+
+    /// As on EKS.
+    pub fn without_control_plane(cluster: &'a Cluster) -> Result<Self> {
+        Self::new(
+            &cluster.lab,
+            cluster
+                .agents
+                .iter()
+                .filter(|agent| agent.node != NodeId::Cp),
+        )
+    }
+
+    pub fn without_agents(cluster: &'a Cluster) -> Result<Self> {
+        Self::new(&cluster.lab, [])
+    }
+
+    /// Returns how it ended, and how long it took.
+    pub fn run(&self, args: &[&str]) -> Result<(Finished, Duration)> {
+        let mut why = command(programs::product()?);
+        why.arg("why").args(args).env("HOME", &self.lab.site.dir);
+        if !args.contains(&"--from") {
+            why.envs(self.kubeconfig.iter().map(|path| ("KUBECONFIG", path)));
+            why.args(
+                self.tunnels
+                    .iter()
+                    .map(|tunnel| format!("--agent={}", tunnel.address)),
+            );
+        }
+        let turn = &TURNS[SERIAL.fetch_add(1, Ordering::Relaxed) % TURNS.len()];
+        let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let began = Instant::now();
+        let finished = self.lab.node(NodeId::Cp).host.run(why)?;
+        Ok((finished, began.elapsed()))
+    }
+
+    /// Asks about one backend, and holds the answer to what every answer must be.
+    pub fn ask(&self, args: &[&str]) -> Result<Answer> {
+        let (finished, took) = self.run(&[args, &["-o", "json"]].concat())?;
+        let parsed: Value =
+            serde_json::from_str(&finished.stdout).with_context(|| finished.to_string())?;
+        ensure!(
+            parsed["version"] == 1 && parsed["backends"][1].is_null(),
+            "{finished}"
+        );
+        let answer = Answer {
+            backend: parsed["backends"][0].clone(),
+            took,
+        };
+        let code = match answer.status() {
+            "broken" | "degraded" => 1,
+            "unknown" => 3,
+            _ => 0,
+        };
+        ensure!(
+            finished.status.code() == Some(code),
+            "expected exit code {code}: {finished}"
+        );
+        for finding in answer.findings() {
+            let lines = finding["evidence"].as_array().map_or(0, Vec::len);
+            ensure!(
+                (3..=6).contains(&lines) && finding["fix"][0].is_string(),
+                "{answer}"
+            );
+        }
+        Ok(answer)
+    }
+
+    /// Runs a command that `why` printed.
+    pub fn obey(&self, printed: &str) -> Result<()> {
+        let mut shell = command("sh");
+        shell
+            .args(["-ec", printed])
+            .env("KUBECONFIG", &self.lab.kubeconfig)
+            .env("HOME", &self.lab.site.dir);
+        self.lab
+            .node(NodeId::Cp)
+            .host
+            .run(shell)?
+            .success()
+            .map(drop)
+    }
+}
+
+pub struct Answer {
+    pub backend: Value,
+    pub took: Duration,
+}
+
+impl Answer {
+    pub fn status(&self) -> &str {
+        self.backend["status"].as_str().unwrap_or_default()
+    }
+
+    pub fn findings(&self) -> &[Value] {
+        self.backend["findings"]
+            .as_array()
+            .map_or(&[], Vec::as_slice)
+    }
+
+    pub fn causes(&self) -> Vec<&str> {
+        self.findings()
+            .iter()
+            .filter_map(|finding| finding["cause"].as_str())
+            .collect()
+    }
+
+    /// Requires this status, and these findings and no other.
+    pub fn is(&self, status: &str, causes: &[&str]) -> Result<&Self> {
+        ensure!(
+            self.status() == status && self.causes() == causes,
+            "expected {status} {causes:?}: {self}"
+        );
+        Ok(self)
+    }
+
+    /// Requires each of `texts` in one field: of the first finding, or else of the backend.
+    pub fn says(&self, field: &str, texts: &[&str]) -> Result<&Self> {
+        let value = self.backend["findings"][0]
+            .get(field)
+            .unwrap_or(&self.backend[field])
+            .to_string();
+        for text in texts {
+            ensure!(value.contains(text), "expected {text:?} in {field}: {self}");
+        }
+        Ok(self)
+    }
+
+    /// The commands in the first finding's fix.
+    pub fn commands(&self, prefix: &str) -> Vec<&str> {
+        let steps = self.backend["findings"][0]["fix"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        steps
+            .filter_map(Value::as_str)
+            .filter(|step| step.starts_with(prefix))
+            .collect()
+    }
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#}", self.backend)
+    }
+}
+
+pub fn error_of(reply: &Reply) -> Result<&str> {
+    match reply {
+        Reply::Error(text) => Ok(text),
+        _ => anyhow::bail!("expected an error from the API server, not {reply:?}"),
+    }
+}
+
+pub fn pod_path(pod: &Pod) -> String {
+    format!(
+        "/api/v1/namespaces/{}/pods/{}",
+        pod.namespace.name, pod.spec.name
+    )
+}
+
+/// The lab's pods are seconds old, and a refusal by one so young is put down to its start.
+pub fn make_long_ready(pod: &Pod) -> Result<()> {
+    let ready =
+        json!({"type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+    let (api, path) = (&pod.namespace.lab.api, pod_path(pod) + "/status");
+    api.patch(&path, &json!({"status": {"conditions": [ready]}}))
+        .map(drop)
+}

@@ -1,0 +1,25 @@
+//! `why`, against real faults.
+
+mod ask;
+mod catalog;
+mod certificates;
+mod counters;
+mod deadlock;
+mod endpoints;
+mod incidents;
+mod sources;
+
+use crate::support::Test;
+
+pub fn tests() -> Vec<Test> {
+    let modules = [
+        catalog::tests(),
+        certificates::tests(),
+        counters::tests(),
+        deadlock::tests(),
+        endpoints::tests(),
+        incidents::tests(),
+        sources::tests(),
+    ];
+    modules.into_iter().flatten().collect()
+}
