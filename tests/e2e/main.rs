@@ -11,12 +11,15 @@ mod late_agent;
 mod latency;
 mod listeners;
 mod metrics;
+mod outage;
+mod overload;
 mod quiet;
 mod scenarios;
 mod socket_balancer;
 mod standalone;
 mod startup;
 mod support;
+mod survival;
 mod why;
 
 use std::process::ExitCode;
@@ -45,12 +48,15 @@ fn main() -> ExitCode {
         latency::tests(),
         listeners::tests(),
         metrics::tests(),
+        outage::tests(),
+        overload::tests(),
         quiet::tests(),
         scenarios::tests(),
         socket_balancer::tests(),
         standalone::tests(),
         startup::tests(),
         why::tests(),
+        survival::tests(),
     ];
     support::run(arguments, tests.into_iter().flatten().collect())
 }

@@ -21,7 +21,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// Starts an HTTPS server, and returns it with a request that it answers.
-fn serve(site: &Site, node: &LoneNode, listen: SocketAddr) -> Result<(Process, Action)> {
+pub fn serve(site: &Site, node: &LoneNode, listen: SocketAddr) -> Result<(Process, Action)> {
     let (authority, ca) = (Authority::new("ca")?, site.dir.join("ca.crt"));
     std::fs::write(&ca, authority.pem())?;
     let server_name = "target.lab.test".to_owned();

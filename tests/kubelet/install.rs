@@ -1,11 +1,10 @@
 //! Installing, configuring and removing the agents.
 
 use std::collections::BTreeSet;
-use std::io;
 
 use anyhow::{Result, ensure};
-use nix::libc;
 use webhook_trace_lab::agent::Metrics;
+use webhook_trace_lab::bpf::Object;
 use webhook_trace_lab::cluster::{Family, NodeId};
 use webhook_trace_lab::wait;
 
@@ -104,16 +103,16 @@ pub fn uninstalling_leaves_no_program_in_the_kernel(cluster: &Cluster) -> Result
             "the agent on {} holds no program",
             node.name()
         );
-        programs.extend(ids);
+        programs.extend(ids.into_iter().map(Object::Program));
     }
     ensure!(
-        programs.is_subset(&loaded_programs()?),
+        Object::alive(programs.clone())? == programs,
         "the kernel does not list {programs:?}"
     );
 
     cluster.uninstall()?;
     wait::until("the programs to be unloaded", || {
-        Ok(programs.is_disjoint(&loaded_programs()?))
+        Ok(Object::alive(programs.clone())?.is_empty())
     })
 }
 
@@ -138,31 +137,4 @@ pub fn the_plain_manifest_installs(cluster: &Cluster) -> Result<()> {
     });
     kubectl("delete")?;
     traced
-}
-
-/// The ID of every eBPF program in the kernel.
-fn loaded_programs() -> Result<BTreeSet<u32>> {
-    const BPF_PROG_GET_NEXT_ID: libc::c_long = 11;
-    let mut ids = BTreeSet::new();
-    loop {
-        let mut attributes = [ids.last().copied().unwrap_or(0), 0];
-        // SAFETY: the command reads `start_id` and writes `next_id`, which are these two words.
-        let result = unsafe {
-            libc::syscall(
-                libc::SYS_bpf,
-                BPF_PROG_GET_NEXT_ID,
-                attributes.as_mut_ptr(),
-                size_of_val(&attributes),
-            )
-        };
-        if result != 0 {
-            let error = io::Error::last_os_error();
-            ensure!(
-                error.kind() == io::ErrorKind::NotFound,
-                "cannot list programs: {error}"
-            );
-            return Ok(ids);
-        }
-        ids.insert(attributes[1]);
-    }
 }

@@ -3,6 +3,7 @@
 //! A program that uses it starts with [`roles::play_if_asked`] and [`sandbox::enter`].
 
 pub mod agent;
+pub mod bpf;
 pub mod cluster;
 pub mod fault;
 pub mod host;

@@ -3,13 +3,12 @@
 //! It is a few instructions, written out here so that the lab needs no eBPF toolchain.
 
 use std::fs::File;
-use std::io;
 use std::net::{SocketAddr, SocketAddrV4};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result, bail};
-use nix::libc;
 
+use crate::bpf;
 use crate::cluster::Node;
 
 const BPF_PROG_LOAD: i32 = 5;
@@ -54,7 +53,8 @@ impl SocketBalancer {
             expected_attach_type: BPF_CGROUP_INET4_CONNECT,
         };
         // SAFETY: `load` has the layout of this command, and both of its pointers outlive the call.
-        let program = unsafe { bpf(BPF_PROG_LOAD, &load) }.context("cannot load the balancer")?;
+        let program =
+            unsafe { bpf::open(BPF_PROG_LOAD, load) }.context("cannot load the balancer")?;
         let cgroup = File::open(node.host.cgroup.path())?;
         let link = [
             program.as_raw_fd().cast_unsigned(),
@@ -62,7 +62,8 @@ impl SocketBalancer {
             BPF_CGROUP_INET4_CONNECT,
         ];
         // SAFETY: this command begins with these three numbers, and the kernel zeroes the rest.
-        let link = unsafe { bpf(BPF_LINK_CREATE, &link) }.context("cannot attach the balancer")?;
+        let link =
+            unsafe { bpf::open(BPF_LINK_CREATE, link) }.context("cannot attach the balancer")?;
         Ok(Self { _link: link })
     }
 }
@@ -106,17 +107,4 @@ fn ipv4(address: SocketAddr) -> Result<SocketAddrV4> {
         SocketAddr::V4(address) => Ok(address),
         SocketAddr::V6(_) => bail!("the balancer handles only IPv4"),
     }
-}
-
-/// # Safety
-///
-/// `command` must return a descriptor, and `attributes` must be valid for it.
-unsafe fn bpf<T>(command: i32, attributes: &T) -> Result<OwnedFd> {
-    // SAFETY: the kernel reads no more than the given size, and the caller vouches for the content.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command, attributes, size_of::<T>()) };
-    if result < 0 {
-        return Err(io::Error::last_os_error().into());
-    }
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(result.try_into()?) })
 }

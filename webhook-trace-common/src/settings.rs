@@ -31,6 +31,7 @@ pub struct Offsets {
     pub sock_flags: u32,
     pub sock_protocol: u32,
     pub sock_error: u32,
+    pub sock_soft_error: u32,
     pub sock_error_queue: u32,
     pub sock_backlog: u32,
     pub sock_max_backlog: u32,
@@ -60,7 +61,6 @@ pub struct Offsets {
     pub net_inode: u32,
     pub task_leader: u32,
     pub task_name: u32,
-    pub padding: u32,
 }
 
 /// How many drop reasons get a class. Higher ones belong to subsystems such as Open vSwitch.

@@ -107,6 +107,9 @@ pub fn for_syn(
         if flow.origin.connection == syn.seq {
             return Some(flow);
         }
+        // Its port is in use again, so its caller has left.
+        flow.on_caller_left(now);
+        report::publish(flow);
         let _ = FLOWS.remove(key);
     }
     let flow = create(key, Side::Webhook, target, netns, now)?;

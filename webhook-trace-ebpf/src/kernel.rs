@@ -145,12 +145,22 @@ impl Sock {
             > read::<u32>(self.0, setting!(offsets.sock_max_backlog))
     }
 
-    /// An ICMP error that arrives while `connect()` holds the socket is only queued.
+    /// The error that has ended the connection, if one has.
     #[inline(always)]
     pub fn errno(self) -> u8 {
-        let hard = read::<u32>(self.0, setting!(offsets.sock_error)) as u8;
-        if hard != 0 {
-            return hard;
+        read::<u32>(self.0, setting!(offsets.sock_error)) as u8
+    }
+
+    /// An ICMP error that arrives while `connect()` holds the socket is only noted, and for IPv4
+    /// queued. The caller may have taken the note already.
+    #[inline(always)]
+    pub fn dial_errno(self) -> u8 {
+        let noted = match self.errno() {
+            0 => read::<u32>(self.0, setting!(offsets.sock_soft_error)) as u8,
+            hard => hard,
+        };
+        if noted != 0 {
+            return noted;
         }
         let queue = setting!(offsets.sock_error_queue);
         let first: u64 = read(self.0, queue);

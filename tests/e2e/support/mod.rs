@@ -1,10 +1,12 @@
 //! What the tests have in common.
 
+mod bare_agent;
 mod cluster;
 mod harness;
 mod lone_node;
 mod observe;
 
+pub use bare_agent::BareAgent;
 pub use cluster::{Cluster, allowed, fails};
 pub use harness::{Pace, Test, run};
 pub use lone_node::LoneNode;

@@ -5,7 +5,7 @@ mod metrics;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -109,10 +109,7 @@ impl Agent {
     }
 
     pub fn events_where(&self, wanted: impl Fn(&Event) -> bool) -> Result<Vec<Event>> {
-        self.process
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .ensure_running()?;
+        self.process().ensure_running()?;
         let mut feed = self.feed.lock().unwrap_or_else(PoisonError::into_inner);
         Ok(feed
             .read()?
@@ -120,6 +117,11 @@ impl Agent {
             .filter(|event| wanted(event))
             .cloned()
             .collect())
+    }
+
+    /// For signals, and for its log.
+    pub fn process(&self) -> MutexGuard<'_, Process> {
+        self.process.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Starts another `webhook-trace events` against this agent.
@@ -174,10 +176,7 @@ impl Agent {
 
     /// Fetches `path` from one of [`Self::ports`], and fails on any status but success.
     pub fn get(&self, address: SocketAddr, path: &str) -> Result<String> {
-        self.process
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .ensure_running()?;
+        self.process().ensure_running()?;
         get(&self.host.net, address, path)
     }
 }
@@ -190,7 +189,7 @@ fn events_command(ports: Ports, args: &[&str]) -> Result<Command> {
     Ok(events)
 }
 
-fn get(net: &Netns, address: SocketAddr, path: &str) -> Result<String> {
+pub fn get(net: &Netns, address: SocketAddr, path: &str) -> Result<String> {
     let config = ureq::Agent::config_builder().proxy(None);
     let http: ureq::Agent = config
         .timeout_global(Some(Duration::from_secs(20)))

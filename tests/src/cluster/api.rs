@@ -28,8 +28,11 @@ pub struct Response {
 impl Api {
     pub(super) fn new(url: String, net: Netns, ca: &str) -> Result<Self> {
         let roots = RootCerts::new_with_certs(&[Certificate::from_pem(ca.as_bytes())?]);
+        let tls = TlsConfig::builder()
+            .root_certs(roots)
+            .unversioned_rustls_crypto_provider(crate::roles::provider());
         let config = ureq::Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(roots).build())
+            .tls_config(tls.build())
             .proxy(None)
             .http_status_as_error(false)
             .max_idle_connections(64)

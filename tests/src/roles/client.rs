@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde::{Deserialize, Serialize};
+use socket2::{Domain, Socket, Type};
 
 use super::Role;
 use super::raw_server::reset_on_close;
@@ -30,6 +31,14 @@ pub enum Action {
     ConnectAndReset,
     /// One HTTPS request.
     Get { server_name: String, ca: PathBuf },
+    /// The same again and again, on new connections. Fails with the first that fails.
+    Repeat {
+        times: u32,
+        pause: Duration,
+        action: Box<Action>,
+    },
+    /// Sends SYNs to this many ports in turn, and waits for no answer.
+    Flood { syns: u32, ports: u16 },
 }
 
 impl Config {
@@ -42,19 +51,43 @@ impl Config {
 }
 
 pub(super) fn run(config: &Config) -> Result<()> {
-    let limit = Duration::from_secs(5);
-    let socket = TcpStream::connect_timeout(&config.to, limit)?;
-    socket.set_read_timeout(Some(limit))?;
-    match &config.action {
-        Action::Connect => {}
-        Action::ConnectAndReset => reset_on_close(&socket)?,
+    act(config.to, &config.action)
+}
+
+fn act(to: SocketAddr, action: &Action) -> Result<()> {
+    let connect = || -> Result<TcpStream> {
+        let limit = Duration::from_secs(5);
+        let socket = TcpStream::connect_timeout(&to, limit)?;
+        socket.set_read_timeout(Some(limit))?;
+        Ok(socket)
+    };
+    match action {
+        Action::Repeat {
+            times,
+            pause,
+            action,
+        } => {
+            for _ in 0..*times {
+                act(to, action)?;
+                std::thread::sleep(*pause);
+            }
+        }
+        Action::Flood { syns, ports } => {
+            for (_, offset) in (0..*syns).zip((0..*ports).cycle()) {
+                let socket =
+                    Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None)?;
+                let _ = socket.connect(&SocketAddr::new(to.ip(), to.port() + offset).into());
+            }
+        }
+        Action::Connect => drop(connect()?),
+        Action::ConnectAndReset => reset_on_close(&connect()?)?,
         Action::Get { server_name, ca } => {
             let tls = ClientConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()?
                 .with_root_certificates(roots(ca)?)
                 .with_no_client_auth();
             let connection = ClientConnection::new(Arc::new(tls), server_name.clone().try_into()?)?;
-            let mut stream = StreamOwned::new(connection, socket);
+            let mut stream = StreamOwned::new(connection, connect()?);
             let request = format!("GET /healthz HTTP/1.1\r\nHost: {server_name}\r\n\r\n");
             stream.write_all(request.as_bytes())?;
             read_message(&mut BufReader::new(&mut stream))?.context("no response")?;

@@ -6,6 +6,8 @@ pub mod raw_server;
 pub mod review;
 pub mod tls_server;
 
+pub(crate) use tls_server::provider;
+
 use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};

@@ -109,7 +109,7 @@ pub fn run(config: &Config) -> Result<()> {
     deprecated,
     reason = "ring lacks post-quantum key exchange, which the Go server covers"
 )]
-pub(super) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 

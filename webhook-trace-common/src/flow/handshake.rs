@@ -137,8 +137,8 @@ impl Flow {
             return;
         };
         (self.clues.alert, self.clues.alert_from) = (code, from);
-        // From bad_certificate to certificate_unknown, and unknown_ca.
-        if from == Side::Caller && matches!(code, 42..=46 | 48) {
+        // From bad_certificate to certificate_unknown; unknown_ca; and a signature that is wrong.
+        if from == Side::Caller && matches!(code, 42..=46 | 48 | 51) {
             self.fail_handshake(Outcome::TlsCertRejected, now);
         } else {
             self.fail_handshake(Outcome::TlsAlert, now);

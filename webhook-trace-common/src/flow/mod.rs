@@ -349,7 +349,7 @@ impl Flow {
                 self.handshake_cut(reset, now);
             }
             if self.phase == Phase::Open {
-                self.request_cut(now);
+                self.request_cut(reset, now);
             }
         }
         self.phase = Phase::Done;

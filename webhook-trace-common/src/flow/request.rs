@@ -93,7 +93,7 @@ impl Flow {
     pub(super) fn request_record(&mut self, from: Side, record: Record, now: u64) {
         // The caller answers a goodbye with its own, which may come before the webhook's FIN.
         if record.is_alert() && from == Side::Webhook && !self.from_caller.said_goodbye {
-            self.request_cut(now);
+            self.request_cut(false, now);
             return self.request.forget();
         }
         if self.request.multiplexed || record.kind() != APPLICATION_DATA || record.is_alert() {
@@ -219,8 +219,10 @@ impl Flow {
 
     /// The webhook's end closed.
     #[inline(always)]
-    pub(super) fn request_cut(&mut self, now: u64) {
-        if self.request.is_in_doubt() {
+    pub(super) fn request_cut(&mut self, reset: bool, now: u64) {
+        // A reset discards what is unsent, and Nagle holds OpenSSL's second ticket back.
+        let was_ticket = reset && is_openssl_ticket(self.request.lone_ticket);
+        if self.request.is_in_doubt() && !was_ticket {
             // Without a goodbye this is a ticket and a crash as likely as a response.
             if self.from_webhook.said_goodbye {
                 self.request.release_doubt();

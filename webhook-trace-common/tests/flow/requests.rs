@@ -146,3 +146,12 @@ fn whoever_says_goodbye_first_ended_the_request() {
     let caller_first = asked.record(Caller, 19).record(Webhook, 19).fin(Webhook);
     assert_eq!(caller_first.outcomes(), [Established, RequestCancelled]);
 }
+
+#[test]
+fn a_reset_may_swallow_the_second_ticket() {
+    let wire = established()
+        .record(Caller, 900)
+        .record(Webhook, OPENSSL_TICKET)
+        .reset(Webhook);
+    assert_eq!(wire.outcomes(), [Established, RequestAborted]);
+}

@@ -18,7 +18,7 @@ pub fn wt_expire(context: RawTracePointContext) -> i32 {
     let (sock, now) = (Sock(flow.socket), now());
     // The cookie proves that the memory is still that socket.
     if flow.socket != 0 && sock.cookie() == key {
-        flow.on_socket_error(sock.errno(), now);
+        flow.on_socket_error(sock.dial_errno(), now);
     }
     flow.on_time(now);
     report::publish(flow);

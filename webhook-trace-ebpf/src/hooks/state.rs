@@ -84,7 +84,7 @@ fn caller_closing(sock: Sock, closed: bool) {
         return;
     };
     let now = now();
-    flow.on_socket_error(sock.errno(), now);
+    flow.on_socket_error(sock.dial_errno(), now);
     flow.on_caller_left(now);
     report::publish(flow);
     if closed {

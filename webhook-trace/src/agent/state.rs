@@ -120,3 +120,35 @@ pub(super) fn warn_unwritable(path: &Path, error: &io::Error) {
         );
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holding(index: &str) -> (tempfile::TempDir, StateDir) {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("index.json"), index).unwrap();
+        let state = StateDir::lock(directory.path()).unwrap().unwrap();
+        (directory, state)
+    }
+
+    #[test]
+    fn format_1_opens_whole() {
+        let sample = include_str!("../../tests/formats/state-v1/index.json");
+        let (_directory, state) = holding(sample);
+        let stored: serde_json::Value = serde_json::from_str(sample).unwrap();
+        assert_eq!(serde_json::json!(state.load_index().unwrap()), stored);
+    }
+
+    #[test]
+    fn an_unreadable_index_is_set_aside() {
+        for contents in ["", "{\"version\":1,\"index\":", "{\"version\":99}"] {
+            let (directory, state) = holding(contents);
+            assert!(state.load_index().is_none());
+            assert_eq!(
+                fs::read_to_string(directory.path().join("index.json.unreadable")).unwrap(),
+                contents
+            );
+        }
+    }
+}

@@ -272,3 +272,6 @@ fn slice_endpoints(slice: &EndpointSlice, port: u16) -> impl Iterator<Item = End
         })
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -125,3 +125,21 @@ pub struct EventLine {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gap: bool,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_agents_words_and_fields_survive() {
+        let line = serde_json::json!({
+            "version": 1, "time": "2027-01-05T10:00:00.120000Z", "node": "cp", "side": "middle", "stage": "quic",
+            "outcome": "tunnelled", "result": "failure", "connection": "5f3a9c01", "backend": "a:1", "webhooks": [],
+            "caller": {"kind": "robot", "address": null, "process": null}, "dialed": null, "endpoint": null,
+            "duration_ms": 0.4, "retransmits": 0, "drop_reason": null, "detail": {}, "novel": [1],
+        });
+        let event: Event = serde_json::from_value(line.clone()).unwrap();
+        assert!(event.is_failure());
+        assert_eq!(serde_json::json!(event), line);
+    }
+}

@@ -55,6 +55,7 @@ impl KernelTypes {
             sock_flags: at(&common, "skc_flags")?,
             sock_protocol: at(&sock, "sk_protocol")?,
             sock_error: at(&sock, "sk_err")?,
+            sock_soft_error: at(&sock, "sk_err_soft")?,
             sock_error_queue: at(&sock, "sk_error_queue")?,
             sock_backlog: at(&sock, "sk_ack_backlog")?,
             sock_max_backlog: at(&sock, "sk_max_ack_backlog")?,
@@ -83,7 +84,6 @@ impl KernelTypes {
             net_inode: of("net", "ns")? + of("ns_common", "inum")?,
             task_leader: at(&task, "group_leader")?,
             task_name: at(&task, "comm")?,
-            padding: 0,
         })
     }
 
