@@ -2,6 +2,7 @@
 //!
 //! They know the product only by its commands, events and metrics.
 
+mod alerts;
 mod backends;
 mod callers;
 mod endpoints;
@@ -20,6 +21,8 @@ mod standalone;
 mod startup;
 mod support;
 mod survival;
+mod top;
+mod waiting;
 mod why;
 
 use std::process::ExitCode;
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let tests = [
+        alerts::tests(),
         backends::tests(),
         callers::tests(),
         endpoints::tests(),
@@ -55,8 +59,10 @@ fn main() -> ExitCode {
         socket_balancer::tests(),
         standalone::tests(),
         startup::tests(),
-        why::tests(),
         survival::tests(),
+        top::tests(),
+        waiting::tests(),
+        why::tests(),
     ];
     support::run(arguments, tests.into_iter().flatten().collect())
 }

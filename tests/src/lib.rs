@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod bpf;
 pub mod cluster;
+pub mod desk;
 pub mod fault;
 pub mod host;
 pub mod programs;
@@ -14,5 +15,6 @@ pub mod sandbox;
 pub mod scenario;
 pub mod site;
 pub mod socket_balancer;
+pub mod terminal;
 pub mod wait;
 pub mod workload;

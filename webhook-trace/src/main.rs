@@ -13,9 +13,12 @@ mod cluster;
 mod diagnose;
 mod evidence;
 mod model;
+mod readiness;
+mod report;
 #[cfg(target_os = "linux")]
 mod sensor;
 mod text;
+mod tui;
 
 fn main() -> std::process::ExitCode {
     cli::run()

@@ -1,6 +1,6 @@
 //! Text from outside must stay text when it reaches a terminal.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Write};
 
 /// Spells out control characters, and those that reorder or hide what is around them.
 pub fn escape(text: &str) -> Cow<'_, str> {
@@ -20,11 +20,16 @@ pub fn escape(text: &str) -> Cow<'_, str> {
 
 /// The same for JSON, whose serialiser escapes only the first 32 characters. The value is unchanged.
 pub fn escape_json(json: &str) -> String {
-    let spell = |character: char| match character {
-        '\x7f'.. if is_unsafe(character) => format!("\\u{:04x}", u32::from(character)),
-        _ => character.into(),
-    };
-    json.chars().map(spell).collect()
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\x7f'.. if is_unsafe(character) => {
+                let _ = write!(escaped, "\\u{:04x}", u32::from(character));
+            }
+            _ => escaped.push(character),
+        }
+    }
+    escaped
 }
 
 fn is_unsafe(character: char) -> bool {

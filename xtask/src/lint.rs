@@ -10,12 +10,13 @@ use anyhow::Result;
 use crate::ebpf;
 use crate::process::{Run, root, step};
 use crate::toolchain::Toolchain;
-use crate::tools::catalog::{GO, SHELLCHECK};
+use crate::tools::catalog::{GO, RUFF, SHELLCHECK};
 
 pub fn all(toolchain: &Toolchain) -> Result<()> {
     let files = source_files()?;
     rust(toolchain, &files)?;
     go(&files)?;
+    python(&files)?;
     shell(&files)
 }
 
@@ -79,6 +80,19 @@ fn go(files: &[PathBuf]) -> Result<()> {
             .args(package())
             .env("CGO_ENABLED", "0")
             .current_dir(dir)
+            .run()?;
+    }
+    Ok(())
+}
+
+fn python(files: &[PathBuf]) -> Result<()> {
+    step("ruff");
+    let files = || files.iter().filter(|file| has_extension(file, "py"));
+    for verb in [&["check"][..], &["format", "--check"]] {
+        let mut ruff = RUFF.command("ruff")?;
+        ruff.args(verb)
+            .args(["--no-cache", "--quiet"])
+            .args(files())
             .run()?;
     }
     Ok(())

@@ -2,13 +2,13 @@
 
 mod arch;
 mod cargo;
-mod demo;
 mod digest;
 mod dist;
 mod ebpf;
 mod generate;
 mod image;
 mod kernels;
+mod lab;
 mod lint;
 mod privilege;
 mod process;
@@ -30,12 +30,14 @@ use tools::catalog;
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
-  demo                     Break some webhooks in a lab cluster and trace them (needs root)
+  demo                     Break some webhooks in a lab cluster and watch them in top (needs root)
   test [FILTER]            Run every check and test, or the tests that match (needs root)
   test-kernels [VERSION]   Trace on Debian's Linux 6.1 and 6.12 under QEMU
+  bench [PART]...          Measure the agent beside tcpstates, bpftrace and tcpdump (needs root)
   check                    Run the checks alone: formatting, lints, generated files, rules
   ebpf [--check]           Rebuild the committed eBPF object, or only lint and compare it
   generate                 Rewrite docs/cli.md and the manifests that follow from the chart
+  picture                  Rewrite docs/top.svg from the demo (needs root)
   image [ARCH]             Write an image archive for amd64 or arm64 (default: this machine)
   dist [ARCH]              Write the files of a release (default: both architectures)
   tools                    Fetch the tools of the tests, and print a PATH that has them
@@ -50,7 +52,9 @@ fn main() -> ExitCode {
             print!("{USAGE}");
             Ok(())
         }
-        ["demo", ref args @ ..] => demo::run(args),
+        ["demo"] => lab::demo(),
+        ["picture"] => lab::picture(),
+        ["bench", ref parts @ ..] => lab::bench(parts),
         ["test"] => test::run(None),
         ["test", filter] => test::run(Some(filter)),
         ["check"] => test::check(),
@@ -85,7 +89,7 @@ fn check_ebpf() -> Result<()> {
 fn print_tools() -> Result<()> {
     println!(
         "{}",
-        tools::path(&[catalog::LAB, catalog::END_TO_END, &[catalog::QEMU]].concat())?.display()
+        lab::path(&[catalog::END_TO_END, &[catalog::QEMU]].concat())?.display()
     );
     Ok(())
 }

@@ -11,13 +11,13 @@ use crate::cargo::{self, Built, Executable};
 use crate::privilege::Root;
 use crate::process::{Run, root, step};
 use crate::toolchain::Toolchain;
-use crate::tools::{self, catalog};
+use crate::tools::catalog;
 use crate::{ebpf, generate, image, lint, release};
 
 /// With a filter, runs only the Rust tests whose names contain it.
 pub fn run(filter: Option<&str>) -> Result<()> {
     let privilege = Root::obtain()?;
-    let path = tools::path(&[catalog::LAB, catalog::END_TO_END].concat())?;
+    let path = crate::lab::path(catalog::END_TO_END)?;
     if filter.is_none() {
         check()?;
     }

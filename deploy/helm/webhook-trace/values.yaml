@@ -87,3 +87,5 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+  # Where your people can read docs/causes.md. Each alert links to a section of it.
+  causesUrl: docs/causes.md

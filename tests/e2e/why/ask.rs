@@ -1,7 +1,6 @@
 //! Runs `why` as a person would, and reads its answer.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -10,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use webhook_trace_lab::agent::Agent;
 use webhook_trace_lab::cluster::{Lab, NodeId};
+use webhook_trace_lab::desk::Desk;
 use webhook_trace_lab::host::{Finished, command};
 use webhook_trace_lab::programs;
-use webhook_trace_lab::relay::Relay;
 use webhook_trace_lab::workload::{Pod, Reply};
 
 use crate::support::Cluster;
@@ -21,24 +20,13 @@ use crate::support::Cluster;
 static TURNS: [Mutex<()>; 3] = [const { Mutex::new(()) }; 3];
 static SERIAL: AtomicUsize = AtomicUsize::new(0);
 
-/// Somebody on `cp` with a kubeconfig, and a tunnel to some of the agents.
 pub struct Asker<'a> {
-    lab: &'a Lab,
-    pub kubeconfig: Option<PathBuf>,
-    tunnels: Vec<Relay>,
+    pub desk: Desk<'a>,
 }
 
 impl<'a> Asker<'a> {
     pub fn new<'b>(lab: &'a Lab, agents: impl IntoIterator<Item = &'b Agent>) -> Result<Self> {
-        let net = |node| lab.node(node).host.net.clone();
-        let tunnel = |agent: &Agent| {
-            Relay::start(&net(NodeId::Cp), vec![(net(agent.node), agent.ports.api)])
-        };
-        Ok(Self {
-            lab,
-            kubeconfig: Some(lab.kubeconfig.clone()),
-            tunnels: agents.into_iter().map(tunnel).collect::<Result<_>>()?,
-        })
+        Desk::new(lab, agents).map(|desk| Self { desk })
     }
 
     pub fn with_all_agents(cluster: &'a Cluster) -> Result<Self> {
@@ -62,20 +50,18 @@ impl<'a> Asker<'a> {
 
     /// Returns how it ended, and how long it took.
     pub fn run(&self, args: &[&str]) -> Result<(Finished, Duration)> {
-        let mut why = command(programs::product()?);
-        why.arg("why").args(args).env("HOME", &self.lab.site.dir);
-        if !args.contains(&"--from") {
-            why.envs(self.kubeconfig.iter().map(|path| ("KUBECONFIG", path)));
-            why.args(
-                self.tunnels
-                    .iter()
-                    .map(|tunnel| format!("--agent={}", tunnel.address)),
-            );
-        }
+        let mut why = if args.contains(&"--from") {
+            let mut offline = command(programs::product()?);
+            offline.arg("why");
+            offline
+        } else {
+            self.desk.command("why")?
+        };
+        why.args(args);
         let turn = &TURNS[SERIAL.fetch_add(1, Ordering::Relaxed) % TURNS.len()];
         let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
         let began = Instant::now();
-        let finished = self.lab.node(NodeId::Cp).host.run(why)?;
+        let finished = self.desk.host().run(why)?;
         Ok((finished, began.elapsed()))
     }
 
@@ -116,14 +102,9 @@ impl<'a> Asker<'a> {
         let mut shell = command("sh");
         shell
             .args(["-ec", printed])
-            .env("KUBECONFIG", &self.lab.kubeconfig)
-            .env("HOME", &self.lab.site.dir);
-        self.lab
-            .node(NodeId::Cp)
-            .host
-            .run(shell)?
-            .success()
-            .map(drop)
+            .env("KUBECONFIG", &self.desk.lab.kubeconfig)
+            .env("HOME", &self.desk.lab.site.dir);
+        self.desk.host().run(shell)?.success().map(drop)
     }
 }
 

@@ -204,7 +204,7 @@ fn two_api_servers_behind_one_address(_: &Site) -> Result<()> {
         direct.replace(&lab.api.url, &format!("https://{}", balancer.address)),
     )?;
     let mut asker = Asker::without_control_plane(&cluster)?;
-    asker.kubeconfig = Some(kubeconfig);
+    asker.desk.kubeconfig = Some(kubeconfig);
 
     // Only the second replica ever fails.
     let installed = cluster.install("balanced", &timing_out_after(3))?;

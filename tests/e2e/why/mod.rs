@@ -1,6 +1,6 @@
 //! `why`, against real faults.
 
-mod ask;
+pub mod ask;
 mod catalog;
 mod certificates;
 mod counters;

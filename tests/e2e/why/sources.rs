@@ -65,7 +65,7 @@ fn a_silent_agent_or_api_server_costs_no_more_than_five_seconds(cluster: &Cluste
         &kubeconfig,
         fs::read_to_string(&lab.kubeconfig)?.replace(&lab.api.url, &format!("https://{}", mute.0)),
     )?;
-    asker.kubeconfig = Some(kubeconfig);
+    asker.desk.kubeconfig = Some(kubeconfig);
     let answer = asker.ask(&["silent-source"])?;
     // With no Pod to read, the agents' own record says that it turned ready just now.
     answer
@@ -128,7 +128,7 @@ fn what_is_forbidden_becomes_a_blind_spot(cluster: &Cluster) -> Result<()> {
             .into_iter()
             .filter(|resource| *resource != withheld)
             .collect();
-        asker.kubeconfig = Some(reader(&cluster.lab, &format!("without-{withheld}"), &rest)?);
+        asker.desk.kubeconfig = Some(reader(&cluster.lab, &format!("without-{withheld}"), &rest)?);
         let answer = asker.ask(&["forbidden", "--probe"])?;
         let cause = if ["endpointslices", "networkpolicies", "nodes"].contains(&withheld) {
             "not_listening"
@@ -157,7 +157,7 @@ fn the_error_alone_is_enough_where_it_names_the_cause(cluster: &Cluster) -> Resu
     };
     let in_cluster = Asker::without_control_plane(cluster)?;
     let mut offline = Asker::without_agents(cluster)?;
-    offline.kubeconfig = None;
+    offline.desk.kubeconfig = None;
     for (reason, cause) in [
         ("No agent available", "tunnel_down"),
         ("Address is not allowed", "endpoint_unroutable"),

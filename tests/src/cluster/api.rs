@@ -10,7 +10,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use crate::host::Netns;
 
 /// Every lab can share it: the API server is reachable only from inside its own lab.
-pub(super) const ADMIN_TOKEN: &str = "lab-admin";
+pub const ADMIN_TOKEN: &str = "lab-admin";
 
 pub struct Api {
     /// Where nodes and pods reach the API server.

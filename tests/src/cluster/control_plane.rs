@@ -4,18 +4,20 @@ use std::fs;
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
 
 use super::api::ADMIN_TOKEN;
-use super::{Api, Authority, Family, Node, NodeId, Options, Subject};
+use super::{Api, Authority, Family, Lab, Node, NodeId, Options, Subject};
 use crate::host::{Process, command};
 use crate::programs;
 
 const PORT: u16 = 6443;
 
 pub(super) struct ControlPlane {
-    _apiserver: Process,
+    apiserver: Mutex<Option<Process>>,
     _etcd: Process,
 }
 
@@ -35,19 +37,42 @@ impl ControlPlane {
 
         let address = SocketAddr::new(cp.id.address(options.primary_family()), PORT);
         let api = Api::new(format!("https://{address}"), cp.host.net.clone(), &ca.pem())?;
-        let mut apiserver = cp
-            .host
-            .spawn("kube-apiserver", apiserver(ca, dir, options)?)?;
-        let ok = |path| api.request("GET", path, None).is_ok_and(|r| r.code == 200);
-        apiserver.wait_until(|_| {
-            ok("/readyz") && ok("/api/v1/namespaces/default/services/kubernetes")
-        })?;
         let control_plane = Self {
-            _apiserver: apiserver,
+            apiserver: Mutex::new(Some(serve(cp, &api, apiserver(ca, dir, options)?)?)),
             _etcd: etcd,
         };
         Ok((control_plane, api))
     }
+
+    fn apiserver(&self) -> MutexGuard<'_, Option<Process>> {
+        self.apiserver
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Lab {
+    /// Returns once it has ended.
+    pub fn stop_api_server(&self, signal: Signal) -> Result<()> {
+        let process = self.control_plane.apiserver().take();
+        let process = process.context("the API server is not running")?;
+        process.signal(signal)?;
+        process.finish().map(drop)
+    }
+
+    pub fn restart_api_server(&self) -> Result<()> {
+        let command = apiserver(&self.ca, &self.site.dir, &self.options)?;
+        *self.control_plane.apiserver() = Some(serve(self.node(NodeId::Cp), &self.api, command)?);
+        Ok(())
+    }
+}
+
+fn serve(cp: &Node, api: &Api, command: Command) -> Result<Process> {
+    let mut process = cp.host.spawn("kube-apiserver", command)?;
+    let ok = |path| api.request("GET", path, None).is_ok_and(|r| r.code == 200);
+    process
+        .wait_until(|_| ok("/readyz") && ok("/api/v1/namespaces/default/services/kubernetes"))?;
+    Ok(process)
 }
 
 pub(super) fn apiserver(ca: &Authority, dir: &Path, options: &Options) -> Result<Command> {

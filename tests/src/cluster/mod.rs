@@ -20,7 +20,7 @@ use anyhow::Result;
 use serde_json::json;
 
 pub use addresses::Family;
-pub use api::{Api, Response, path_of};
+pub use api::{ADMIN_TOKEN, Api, Response, path_of};
 use control_plane::ControlPlane;
 pub use kube_proxy::KubeProxy;
 pub use node::{Node, NodeId};
@@ -41,7 +41,7 @@ pub struct Lab {
     pub router: Netns,
     names: Mutex<BTreeMap<String, IpAddr>>,
     proxies: Vec<KubeProxy>,
-    _control_plane: ControlPlane,
+    control_plane: ControlPlane,
     nodes: Vec<Node>,
     pub site: Site,
 }
@@ -65,7 +65,7 @@ impl Lab {
             router,
             names: Mutex::default(),
             proxies: Vec::new(),
-            _control_plane: control_plane,
+            control_plane,
             nodes,
             site,
         };

@@ -2,6 +2,7 @@
 //! the kubelet and the controllers would.
 
 mod call;
+pub mod phantom;
 mod pod;
 mod program;
 mod service;

@@ -17,7 +17,7 @@ const LONGEST_HANDSHAKE: u64 = 10 * SECOND;
 enum Progress {
     Silent = 0,
     Hello,
-    /// It sent ChangeCipherSpec.
+    /// It sent `ChangeCipherSpec`.
     Switched,
     /// TLS 1.3: the caller is answering a request for its certificate.
     Authenticating,
@@ -99,7 +99,7 @@ impl Flow {
             }
             // The caller does not wait to hear whether its certificate was good.
             (Progress::Finished, APPLICATION_DATA) => {
-                self.request_record(Side::Caller, record, now)
+                self.request_record(Side::Caller, record, now);
             }
             _ => {}
         }

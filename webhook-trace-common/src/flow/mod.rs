@@ -61,10 +61,6 @@ enum Phase {
 
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "two CPUs cannot share a bit set"
-)]
 pub struct Flow {
     pub schedule: Schedule,
     pub origin: Origin,

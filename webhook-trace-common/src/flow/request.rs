@@ -23,10 +23,6 @@ const LONGEST_TICKET: u16 = 2048;
 
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
-#[expect(
-    clippy::struct_excessive_bools,
-    reason = "two CPUs cannot share a bit set"
-)]
 pub(super) struct Request {
     /// When the outstanding request began, or zero.
     began: u64,

@@ -24,11 +24,11 @@ pub fn play(mut input: &[u8]) {
                 2 => observer.hook(Flow::on_webhook_aborted),
                 3 => observer.hook(|flow, now| flow.on_socket_error(*len, now)),
                 4 if is_tcp => {
-                    observer.hook(|flow, now| flow.on_syn_dropped(&segment, 1, true, now))
+                    observer.hook(|flow, now| flow.on_syn_dropped(&segment, 1, true, now));
                 }
                 5 if is_tcp => observer.hook(|flow, now| flow.on_drop(from, &segment, 1, now)),
                 6 if is_tcp => {
-                    observer.hook(|flow, now| flow.adopt(from, &segment, len & 1 == 0, now))
+                    observer.hook(|flow, now| flow.adopt(from, &segment, len & 1 == 0, now));
                 }
                 _ => observer.packet(from, bytes),
             }

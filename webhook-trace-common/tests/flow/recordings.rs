@@ -232,9 +232,9 @@ fn the_kernel_and_the_agent_hash_a_server_name_alike() {
         .wire
         .packets;
     let mut observer = Observer::new(Webhook);
-    packets
-        .iter()
-        .for_each(|packet| observer.packet(packet.from, &packet.bytes()));
+    for packet in packets {
+        observer.packet(packet.from, &packet.bytes());
+    }
     observer.hook(|flow, _| {
         let hash = flow.hello.name_hash(&packets[3].bytes().as_slice());
         assert_eq!(hash, name_hash(NAME));

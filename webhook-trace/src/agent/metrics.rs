@@ -182,7 +182,7 @@ impl Families {
         let mut counter = Counter::default();
         counter.set_value(value as f64);
         self.add(name, MetricType::COUNTER, labels, |metric| {
-            metric.set_counter(counter)
+            metric.set_counter(counter);
         });
     }
 
@@ -190,7 +190,7 @@ impl Families {
         let mut gauge = Gauge::default();
         gauge.set_value(value);
         self.add(name, MetricType::GAUGE, labels, |metric| {
-            metric.set_gauge(gauge)
+            metric.set_gauge(gauge);
         });
     }
 
@@ -206,7 +206,7 @@ impl Families {
         histogram.set_sample_count(latency.count);
         histogram.set_sample_sum(latency.sum_seconds);
         self.add(DURATION, MetricType::HISTOGRAM, labels, |metric| {
-            metric.set_histogram(histogram)
+            metric.set_histogram(histogram);
         });
     }
 

@@ -129,9 +129,9 @@ impl Tracer {
             Clock::now(),
         );
         self.unwatched = self.sensor.watch(&self.watchlist.plan())?.len();
-        changes
-            .into_iter()
-            .for_each(|change| self.history.add_change(change));
+        for change in changes {
+            self.history.add_change(change);
+        }
         self.listeners.invalidate();
         self.wakers.listeners.notify_one();
         Ok(())
@@ -144,7 +144,7 @@ impl Tracer {
             Record::Outcome(record) => {
                 let time = clock.at(record.time);
                 self.watchlist.attribute(record, |observation| {
-                    self.history.add_observation(time, observation)
+                    self.history.add_observation(time, observation);
                 });
             }
             Record::Listen(record) => {

@@ -65,7 +65,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions, verbose: bool) -> Result
             debug: verbose,
         },
     };
-    agent::run(config, kube).await?;
+    Box::pin(agent::run(config, kube)).await?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -74,9 +74,9 @@ pub(super) async fn run(args: &Args, kube: &KubeOptions) -> Result<ExitCode> {
             "programs",
             loaded.map(|_| "accepted by the kernel's verifier".to_owned()),
         );
-        blind_spots
-            .iter()
-            .for_each(|text| report.line("warn", "programs", text));
+        for text in &blind_spots {
+            report.line("warn", "programs", text);
+        }
     }
     if kube.names_a_cluster() {
         match watch(kube).await {
@@ -121,7 +121,7 @@ async fn watch(kube: &KubeOptions) -> Result<Result<String, String>> {
             None => {
                 listed = update
                     .index
-                    .map(|index| format!("backends to watch: {}", index.backends.len()))
+                    .map(|index| format!("backends to watch: {}", index.backends.len()));
             }
         }
     }

@@ -12,8 +12,9 @@ use super::{duration, output::tell, wants_colour};
 use crate::{
     cluster::KubeOptions,
     evidence::agents::{Agent, AgentOptions, Finder, Follower, Notice, Query, ask_all},
-    model::{CallerKind, Event},
-    text::escape,
+    model::Event,
+    report::event::story,
+    text::{escape, escape_json},
 };
 
 #[derive(clap::Args)]
@@ -61,7 +62,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
             unreachable.push(format!(
                 "cannot reach the agent on {}: {why:#}",
                 agent.label
-            ))
+            ));
         });
         let (more, cursor) = answer.ok().unzip();
         events.extend(more.into_iter().flatten());
@@ -70,7 +71,9 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
     if unreachable.len() == agents.len() {
         bail!("{}", unreachable.join("\n"));
     }
-    unreachable.iter().for_each(|why| tell("warning", why));
+    for why in &unreachable {
+        tell("warning", why);
+    }
     if events.is_empty() {
         let reached = agents
             .iter()
@@ -96,7 +99,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         while let Some(notice) = follower.next().await {
             match notice {
                 Notice::Event(event) => {
-                    print(&mut out, &event, args.output, colour).and_then(|()| out.flush())?
+                    print(&mut out, &event, args.output, colour).and_then(|()| out.flush())?;
                 }
                 Notice::Lost { agent, why } => tell(
                     "warning",
@@ -151,8 +154,7 @@ async fn explain_silence(agents: &[Agent], args: &Args) -> Result<()> {
 
 fn print(out: &mut impl Write, event: &Event, format: Format, colour: bool) -> io::Result<()> {
     if format == Format::Json {
-        serde_json::to_writer(&mut *out, event)?;
-        return writeln!(out);
+        return writeln!(out, "{}", escape_json(&serde_json::to_string(event)?));
     }
     let (red, plain) = if colour && event.is_failure() {
         ("\x1b[1;31m", "\x1b[0m")
@@ -170,55 +172,4 @@ fn print(out: &mut impl Write, event: &Event, format: Format, colour: bool) -> i
         event.time,
         escape(&story(event))
     )
-}
-
-fn story(event: &Event) -> String {
-    let mut parts = vec![event.backend.clone()];
-    if let Some(endpoint) = &event.endpoint {
-        parts.push(match &endpoint.pod {
-            Some(pod) => format!("-> {pod} ({})", endpoint.address),
-            None => format!("-> {}", endpoint.address),
-        });
-    }
-    parts.push(format!("{:.1}ms", event.duration_ms));
-    parts.extend(
-        event
-            .drop_reason
-            .iter()
-            .map(|reason| format!("reason={reason}")),
-    );
-    parts.extend(
-        event
-            .detail
-            .error
-            .iter()
-            .map(|error| format!("error={error}")),
-    );
-    parts.extend(event.detail.alert.map(|code| format!("alert={code}")));
-    parts.extend((event.retransmits > 0).then(|| format!("retransmits={}", event.retransmits)));
-    if let Some(first) = event.webhooks.first() {
-        let more = if event.webhooks.len() > 1 {
-            format!("+{}", event.webhooks.len() - 1)
-        } else {
-            String::new()
-        };
-        parts.push(format!(
-            "webhook={}/{}{more}",
-            first.configuration, first.name
-        ));
-    }
-    if event.caller.kind != CallerKind::ApiServer {
-        let who = event
-            .caller
-            .process
-            .clone()
-            .or(event.caller.address.map(|address| address.ip().to_string()));
-        parts.push(format!(
-            "caller={}({})",
-            event.caller.kind,
-            who.unwrap_or_default()
-        ));
-    }
-    parts.push(format!("conn={}", event.connection));
-    parts.join(" ")
 }

@@ -20,7 +20,7 @@ pub(super) fn run(what: &What, mut command: Command) -> Result<ExitCode> {
     command.build();
     match what {
         What::Completions { shell } => {
-            clap_complete::generate(*shell, &mut command, "webhook-trace", &mut out)
+            clap_complete::generate(*shell, &mut command, "webhook-trace", &mut out);
         }
         What::Man => man(&command, &mut out)?,
         What::Markdown => markdown(&command, &mut out)?,

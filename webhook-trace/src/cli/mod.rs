@@ -8,6 +8,8 @@ mod duration;
 mod events;
 mod generate;
 mod output;
+mod top;
+mod wait;
 mod why;
 
 use std::{env, io::IsTerminal, path::Path, process::ExitCode};
@@ -41,6 +43,10 @@ struct Cli {
 enum Command {
     /// Name the cause of a failing webhook, with the evidence and the fix
     Why(why::Args),
+    /// Watch every webhook, live
+    Top(top::Args),
+    /// Return when a webhook really serves
+    Wait(wait::Args),
     /// Print what the agents saw
     Events(events::Args),
     /// Trace this node
@@ -55,7 +61,10 @@ enum Command {
 
 pub fn run() -> ExitCode {
     let cli = parse();
-    start_logging(cli.verbose);
+    // A log line would land in the middle of the screen.
+    if !matches!(cli.command, Command::Top(_)) {
+        start_logging(cli.verbose);
+    }
     // rustls will not choose if another crate of the build has enabled a second provider.
     #[expect(
         deprecated,
@@ -90,6 +99,8 @@ pub fn run() -> ExitCode {
 async fn dispatch(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         Command::Why(args) => why::run(args, &cli.kube).await,
+        Command::Top(args) => top::run(args, &cli.kube).await,
+        Command::Wait(args) => wait::run(args, &cli.kube).await,
         Command::Events(args) => events::run(args, &cli.kube).await,
         #[cfg(target_os = "linux")]
         Command::Agent(args) => agent::run(args, &cli.kube, cli.verbose).await,

@@ -69,7 +69,7 @@ impl Index {
                     }
                 }
                 Destination::Url { host, port } => {
-                    backend.endpoints = host_endpoints(host, *port, resolved)
+                    backend.endpoints = host_endpoints(host, *port, resolved);
                 }
                 Destination::Target { .. } => {}
             }

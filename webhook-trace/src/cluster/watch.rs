@@ -13,7 +13,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::Client;
+use kube::{Client, Resource};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
@@ -38,16 +38,21 @@ pub struct Update {
     /// The API server refuses a watch that the agent cannot do without.
     pub denied: bool,
     pub blind_spots: Vec<String>,
+    /// Grows with each edit of a configuration, also of what the index leaves out.
+    pub edits: i64,
 }
+
+/// An object's generation, and its webhooks.
+type Defined = (i64, Vec<Reference>);
 
 type Lookup = BoxFuture<'static, (ServiceKey, kube::Result<Option<Service>>)>;
 
 pub struct Watcher {
     client: Client,
-    mutating: Store<MutatingWebhookConfiguration, Vec<Reference>>,
-    validating: Store<ValidatingWebhookConfiguration, Vec<Reference>>,
-    api_services: Store<APIService, Vec<Reference>>,
-    definitions: Store<CustomResourceDefinition, Vec<Reference>>,
+    mutating: Store<MutatingWebhookConfiguration, Defined>,
+    validating: Store<ValidatingWebhookConfiguration, Defined>,
+    api_services: Store<APIService, Defined>,
+    definitions: Store<CustomResourceDefinition, Defined>,
     services: Store<Service, Service>,
     slices: Store<EndpointSlice, EndpointSlice>,
     named: BTreeSet<ServiceKey>,
@@ -147,15 +152,17 @@ impl Watcher {
     }
 
     fn references(&self) -> impl Iterator<Item = &Reference> {
+        self.defined().flat_map(|(_, references)| references)
+    }
+
+    fn defined(&self) -> impl Iterator<Item = &Defined> {
         let stores = [
             &self.mutating.items,
             &self.validating.items,
             &self.api_services.items,
             &self.definitions.items,
         ];
-        stores
-            .into_iter()
-            .flat_map(|items| items.values().flatten())
+        stores.into_iter().flat_map(|items| items.values())
     }
 
     /// A kind that we can do without does not hold up the rest by being forbidden.
@@ -219,6 +226,7 @@ impl Watcher {
             }),
             stale: worst.map(|trouble| trouble.message.clone()),
             denied: is_denied(worst),
+            edits: self.defined().map(|(generation, _)| generation).sum(),
             blind_spots: forbidden
                 .into_iter()
                 .map(|trouble| trouble.message.clone())
@@ -235,8 +243,9 @@ fn is_denied(trouble: Option<&Trouble>) -> bool {
     clippy::needless_pass_by_value,
     reason = "a store hands its objects over"
 )]
-fn references(object: impl References) -> Option<Vec<Reference>> {
-    Some(object.references()).filter(|references| !references.is_empty())
+fn references(object: impl References + Resource) -> Option<Defined> {
+    let (generation, references) = (object.meta().generation, object.references());
+    (!references.is_empty()).then(|| (generation.unwrap_or(0), references))
 }
 
 /// Managed fields are most of an object, and its version changes with every write.

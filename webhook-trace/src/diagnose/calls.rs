@@ -5,9 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
-use super::words::{count, date, list, observed, span};
+use super::{
+    case::shift,
+    connection::Connection,
+    words::{count, date, list, observed, span},
+};
 use crate::model::{BackendEvidence, CallCounts, Clue, Evidence, WebhookKind};
 
 #[derive(Clone, Debug, Default)]
@@ -144,6 +148,17 @@ impl Calls {
 
     pub fn is_rising(&self) -> bool {
         self.recent.failed > 0
+    }
+
+    /// Whether a call on this failed connection can have ended between the two readings. A dial
+    /// is reported before its call gives up.
+    pub fn may_have_risen_by(&self, connection: &Connection, timeout: SignedDuration) -> bool {
+        let ended = if connection.symptom().is_timeout() {
+            shift(connection.began(), timeout).max(connection.ended())
+        } else {
+            connection.ended()
+        };
+        self.recent_since.is_some_and(|since| ended >= since)
     }
 
     /// The counts that speak of the present, if any do.

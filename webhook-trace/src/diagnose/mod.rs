@@ -18,7 +18,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod wire;
-mod words;
+pub mod words;
 
 use std::collections::BTreeMap;
 
@@ -29,7 +29,8 @@ use self::{
     standing::Standing,
 };
 use crate::model::{
-    BackendDiagnosis, Basis, Cause, Diagnosis, Endpoint, Evidence, FORMAT_VERSION, Finding,
+    BackendDiagnosis, BackendEvidence, Basis, Cause, Diagnosis, Endpoint, Evidence, FORMAT_VERSION,
+    Finding, Symptom,
 };
 
 pub fn diagnose(evidence: &Evidence) -> Diagnosis {
@@ -47,6 +48,21 @@ pub fn diagnose(evidence: &Evidence) -> Diagnosis {
         version: FORMAT_VERSION,
         backends,
     }
+}
+
+/// Whether the API server would accept the certificates that one backend's pods were seen to
+/// serve: the first defect, in words.
+pub fn certificate_defect(evidence: &Evidence, facts: &BackendEvidence) -> Option<String> {
+    let case = Case::new(evidence, facts, wire::Wire::default());
+    case.routable().into_iter().find_map(|endpoint| {
+        let defect = match rules::certificate::foresee(&case, endpoint)? {
+            Symptom::CertExpired => "is out of date",
+            Symptom::CertNameMismatch => "is for another name",
+            _ => "is not signed by the caBundle",
+        };
+        let place = words::place(endpoint);
+        Some(format!("the certificate of {place} {defect}"))
+    })
 }
 
 /// A finding, with where its failures were and whether they go on there.
@@ -69,9 +85,13 @@ impl Verdict {
 fn backend(case: &Case) -> BackendDiagnosis {
     let mut failures = failure::collect(case);
     let mut verdicts = judge(case, &failures.all);
-    // Failures that are over do not explain counters that are still rising.
-    let is_rising = case.calls.as_ref().is_some_and(calls::Calls::is_rising);
-    let limit = if is_rising {
+    // Failures that were over before the counters rose do not explain that rise.
+    let rising = case.calls.as_ref().filter(|calls| calls.is_rising());
+    let is_unexplained = rising.is_some_and(|calls| {
+        let mut traced = failures.all.iter().filter_map(Failure::connection);
+        !traced.any(|connection| calls.may_have_risen_by(connection, case.timeout()))
+    });
+    let limit = if is_unexplained {
         Standing::Partly
     } else {
         Standing::Over

@@ -138,14 +138,13 @@ pub fn of_endpoints(case: &Case, verdicts: &[Verdict]) -> Vec<EndpointDiagnosis>
             Some(Standing::Partly) => Status::Degraded,
             Some(Standing::Over) => Status::Recovered,
             Some(Standing::Risk) => Status::AtRisk,
-            Some(Standing::Undated) => Status::Unknown,
             None if has_worked || case.probe_passed(Some(&endpoint)) => Status::Healthy,
             None if case.wire.beside(endpoint.address).is_some()
                 || case.sees_callers(case.now()) =>
             {
                 Status::Idle
             }
-            None => Status::Unknown,
+            Some(Standing::Undated) | None => Status::Unknown,
         };
         EndpointDiagnosis {
             address: endpoint.address,

@@ -19,9 +19,8 @@ pub async fn look(api: &Api, replicas: &mut Vec<Replica>, expected: usize) -> Re
     let mut reached = BTreeMap::new();
     let mut failure = None;
     for _ in 0..MOST_ROUNDS {
-        for scrape in join_all((0..SCRAPES_AT_ONCE).map(|_| api.metrics())).await {
-            let unnamed = || Unread::Failed("they lack process_start_time_seconds".to_owned());
-            match scrape.and_then(|text| parse(&text, Timestamp::now()).ok_or_else(unnamed)) {
+        for scrape in join_all((0..SCRAPES_AT_ONCE).map(|_| scrape(&api))).await {
+            match scrape {
                 Ok((started, reading)) => drop(reached.insert(started, reading)),
                 Err(error) => failure = Some(error),
             }
@@ -34,19 +33,30 @@ pub async fn look(api: &Api, replicas: &mut Vec<Replica>, expected: usize) -> Re
         return Err(failure);
     }
     for (started, latest) in reached {
-        match replicas
-            .iter_mut()
-            .find(|replica| replica.started == started)
-        {
-            Some(replica) => replica.earlier = Some(std::mem::replace(&mut replica.latest, latest)),
-            None => replicas.push(Replica {
-                started,
-                latest,
-                earlier: None,
-            }),
-        }
+        add_reading(replicas, started, latest);
     }
     Ok(())
+}
+
+/// Reads whichever replica answers. Returns when it started, and its counts.
+pub async fn scrape(api: &Api) -> Result<(Timestamp, Reading), Unread> {
+    let unnamed = || Unread::Failed("they lack process_start_time_seconds".to_owned());
+    parse(&api.metrics().await?, Timestamp::now()).ok_or_else(unnamed)
+}
+
+pub fn add_reading(replicas: &mut Vec<Replica>, started: Timestamp, latest: Reading) {
+    match replicas.iter_mut().find(|known| known.started == started) {
+        Some(replica) => replica.earlier = Some(std::mem::replace(&mut replica.latest, latest)),
+        None => replicas.push(Replica {
+            started,
+            latest,
+            earlier: None,
+        }),
+    }
+}
+
+pub fn blind_spot(why: &Unread) -> String {
+    format!("The API server's counters at /metrics: {why}")
 }
 
 #[derive(Default)]

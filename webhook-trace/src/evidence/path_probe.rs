@@ -10,69 +10,64 @@ use super::{
     api::{Api, Unread},
     pasted::read_reason,
 };
-use crate::model::{Backend, Destination, PathProbe, Reason, Symptom};
+use crate::model::{Backend, Destination, Endpoint, PathProbe, Reason, Symptom};
 
 /// Long enough for both sides' agents to report a dial that goes unanswered.
 const PATIENCE: Duration = Duration::from_millis(3600);
-const MOST_ENDPOINTS: usize = 16;
+pub const AT_ONCE: usize = 16;
 const LONGEST_STATUS: usize = 16 << 10;
+
+pub const FORBIDDEN: &str =
+    "forbidden. It needs `get` on pods/proxy, which the ClusterRole webhook-trace-prober allows";
 
 /// Probes each ready endpoint. The second list says what could not be probed, and why.
 pub async fn probe(api: &Api, backend: &Backend) -> (Vec<PathProbe>, Vec<String>) {
     let ready = backend.endpoints.iter().filter(|endpoint| endpoint.ready);
-    let pods: Vec<_> = ready
-        .filter_map(|endpoint| Some((endpoint.address, endpoint.pod.as_ref()?)))
-        .collect();
-    let (Destination::Service { namespace, .. }, false) = (&backend.destination, pods.is_empty())
-    else {
-        return (
-            Vec::new(),
-            vec![
-                "The path probe: it can reach only ready pods, and this backend has none"
-                    .to_owned(),
-            ],
-        );
-    };
-    let api = api.within(PATIENCE);
-    let probes = pods
-        .iter()
-        .take(MOST_ENDPOINTS)
-        .map(async |&(endpoint, pod)| {
-            // Whoever writes an EndpointSlice chooses this name, and it must not steer the request.
-            if !pod
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
-            {
-                return Err(format!("{pod:?} is not the name of a pod"));
-            }
-            let path = format!(
-                "/api/v1/namespaces/{namespace}/pods/https:{pod}:{}/proxy/",
-                endpoint.port()
-            );
-            let failure = match api.raw(&path, LONGEST_STATUS).await {
-                Ok((status, body)) => judge(status, &body.unwrap_or_default())?,
-                Err(Unread::TimedOut) => Some(Reason {
-                    symptom: Symptom::Timeout,
-                    text: format!("no answer in {:.1} s", PATIENCE.as_secs_f32()),
-                }),
-                Err(why) => return Err(why.to_string()),
-            };
-            Ok(PathProbe { endpoint, failure })
-        });
+    let pods: Vec<_> = ready.filter(|endpoint| endpoint.pod.is_some()).collect();
     let (mut done, mut spots) = (Vec::new(), Vec::new());
-    for probe in join_all(probes).await {
+    let probes = pods.iter().take(AT_ONCE);
+    for probe in join_all(probes.map(|endpoint| probe_one(api, backend, endpoint))).await {
         match probe {
             Ok(probe) => done.push(probe),
-            Err(why) => spots.push(format!("The path probe: {why}")),
+            Err(why) => spots.push(why),
         }
     }
-    if pods.len() > MOST_ENDPOINTS {
-        spots.push(format!(
-            "The path probe: only {MOST_ENDPOINTS} of {} endpoints were tried",
-            pods.len()
-        ));
+    match pods.len() {
+        0 => spots.push("it can reach only ready pods, and this backend has none".to_owned()),
+        1..=AT_ONCE => {}
+        all => spots.push(format!("only {AT_ONCE} of {all} endpoints were tried")),
     }
-    (done, spots)
+    let spots = spots.iter().map(|why| format!("The path probe: {why}"));
+    (done, spots.collect())
+}
+
+/// An error says why the API server did not dial.
+pub async fn probe_one(
+    api: &Api,
+    backend: &Backend,
+    endpoint: &Endpoint,
+) -> Result<PathProbe, String> {
+    let (Destination::Service { namespace, .. }, Some(pod)) = (&backend.destination, &endpoint.pod)
+    else {
+        return Err(format!("{} is not a Service's pod", endpoint.address));
+    };
+    // Whoever writes an EndpointSlice chooses this name, and it must not steer the request.
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
+    if !pod.bytes().all(is_plain) {
+        return Err(format!("{pod:?} is not the name of a pod"));
+    }
+    let port = endpoint.address.port();
+    let path = format!("/api/v1/namespaces/{namespace}/pods/https:{pod}:{port}/proxy/");
+    let failure = match api.within(PATIENCE).raw(&path, LONGEST_STATUS).await {
+        Ok((status, body)) => judge(status, &body.unwrap_or_default())?,
+        Err(Unread::TimedOut) => Some(Reason {
+            symptom: Symptom::Timeout,
+            text: format!("no answer in {:.1} s", PATIENCE.as_secs_f32()),
+        }),
+        Err(why) => return Err(why.to_string()),
+    };
+    let endpoint = endpoint.address;
+    Ok(PathProbe { endpoint, failure })
 }
 
 /// Any answer of the pod's proves the path. An error means that the API server never dialled.
@@ -97,8 +92,12 @@ fn judge(code: StatusCode, body: &str) -> Result<Option<Reason>, String> {
         .as_ref()
         .is_some_and(|details| details.kind == "pods");
     match code {
-        StatusCode::FORBIDDEN if is_about_pod => Err("forbidden. It needs `get` on pods/proxy, which the ClusterRole webhook-trace-prober allows".to_owned()),
-        StatusCode::FORBIDDEN | StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED if !is_about_pod => Ok(None),
+        StatusCode::FORBIDDEN if is_about_pod => Err(FORBIDDEN.to_owned()),
+        StatusCode::FORBIDDEN | StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED
+            if !is_about_pod =>
+        {
+            Ok(None)
+        }
         _ => Err(message.chars().take(200).collect()),
     }
 }

@@ -2,8 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use anyhow::{Result, bail};
+
 use super::pasted;
-use crate::model::{Backend, PastedError};
+use crate::model::{Backend, Evidence, PastedError};
 
 #[derive(Clone, Debug, Default)]
 pub struct Question {
@@ -16,6 +18,16 @@ pub struct Question {
 }
 
 impl Question {
+    /// A mistyped NAME must not pass for a quiet webhook.
+    pub fn ensure_found(&self, evidence: &Evidence) -> Result<()> {
+        match &self.name {
+            Some(name) if evidence.backends.is_empty() => bail!(
+                "there is no webhook, configuration or backend named {name:?}. Leave the name out to see all that there are"
+            ),
+            _ => Ok(()),
+        }
+    }
+
     /// The indices of the backends that it is about. NAME narrows the errors down.
     pub fn picks(&self, backends: &[&Backend]) -> BTreeSet<usize> {
         match &self.name {

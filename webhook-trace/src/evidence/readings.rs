@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, anyhow};
-use http::Method;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::timeout;
 
@@ -15,15 +14,14 @@ use super::{
 use crate::{
     cluster::reference,
     model::{
-        AgentEvidence, Backend, BackendEvidence, Destination, KnownFrom, ServedChain,
-        ServiceLookup, Webhook,
+        AgentEvidence, Backend, BackendEvidence, Destination, KnownFrom, ServiceLookup, Webhook,
     },
 };
 
 /// Below this, a difference between two clocks cannot be told from the time that a request takes.
 const SKEW: SignedDuration = SignedDuration::from_millis(250);
 
-async fn in_time<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn in_time<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(PATIENCE, read)
         .await
         .unwrap_or_else(|_| Err(anyhow!("no answer in {} s", PATIENCE.as_secs())))
@@ -37,22 +35,27 @@ pub async fn read(
     let (mut answers, mut missing) = (Vec::<(Agent, AgentEvidence)>::new(), BTreeMap::new());
     for (agent, answer) in agents
         .iter()
-        .zip(ask_all(agents, |agent| in_time(read_one(agent, query))).await)
+        .zip(ask_all(agents, |agent| read_one(agent, query)).await)
     {
         match answer {
             // Two agents on a node would have every connection counted twice.
-            Ok(answer)
+            Ok((answer, _))
                 if answers
                     .iter()
                     .any(|(_, known)| known.status.node == answer.status.node) => {}
-            Ok(answer) => answers.push((agent.clone(), answer)),
+            Ok((answer, _)) => answers.push((agent.clone(), answer)),
             Err(why) => drop(missing.insert(agent.label.clone(), format!("{why:#}"))),
         }
     }
     (answers, missing)
 }
 
-async fn read_one(agent: &Agent, query: &Query) -> Result<AgentEvidence> {
+/// Also returns the cursor that its events end at.
+pub async fn read_one(agent: &Agent, query: &Query) -> Result<(AgentEvidence, String)> {
+    in_time(read_patiently(agent, query)).await
+}
+
+async fn read_patiently(agent: &Agent, query: &Query) -> Result<(AgentEvidence, String)> {
     // The counts come first, so that one without its event means that the event is lost.
     let asked = Timestamp::now();
     let status = agent.status(query.name.as_deref()).await?;
@@ -60,7 +63,8 @@ async fn read_one(agent: &Agent, query: &Query) -> Result<AgentEvidence> {
         .time
         .clamp(asked, Timestamp::now().max(asked))
         .duration_since(status.time);
-    let ((events, _), changes) = futures::try_join!(agent.events(query), agent.changes(query))?;
+    let (events, cursor) = agent.events(query).await?;
+    let changes = agent.changes(query).await?;
     let mut evidence = AgentEvidence {
         status,
         events,
@@ -72,16 +76,12 @@ async fn read_one(agent: &Agent, query: &Query) -> Result<AgentEvidence> {
         *failures.entry(&event.backend).or_default() += 1;
     }
     if failures.values().any(|&count| Some(count) == query.limit) {
-        evidence
-            .status
-            .losses
-            .events_dropped
-            .insert("not_fetched".to_owned(), 1);
+        evidence.status.losses.note_not_fetched();
     }
     if error.abs() > SKEW {
         shift(&mut evidence, error);
     }
-    Ok(evidence)
+    Ok((evidence, cursor))
 }
 
 /// Moves every time to our clock.
@@ -122,14 +122,6 @@ pub fn shift(agent: &mut AgentEvidence, by: SignedDuration) {
     for time in times {
         *time = time.checked_add(by).unwrap_or(*time);
     }
-}
-
-/// Asks for the chains that the endpoints on this agent's node serve.
-pub async fn certificates(agent: &Agent, backend: &str) -> Result<Vec<ServedChain>> {
-    let query = form_urlencoded::Serializer::new(String::new())
-        .append_pair("backend", backend)
-        .finish();
-    in_time(agent.json(Method::POST, &format!("/v1/certificates?{query}"))).await
 }
 
 /// Adds the backends and endpoints that only agents know: with the API server down, behind a host

@@ -14,6 +14,14 @@ pub struct Diagnosis {
     pub backends: Vec<BackendDiagnosis>,
 }
 
+impl Diagnosis {
+    /// There are backends, and every one is `unknown`.
+    pub fn tells_nothing(&self) -> bool {
+        let is_unknown = |backend: &BackendDiagnosis| backend.status == Status::Unknown;
+        !self.backends.is_empty() && self.backends.iter().all(is_unknown)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BackendDiagnosis {
     pub backend: String,

@@ -130,6 +130,13 @@ pub struct Answers {
     pub last: Timestamp,
 }
 
+impl Losses {
+    /// A client holds fewer of the agent's failures than the agent does.
+    pub fn note_not_fetched(&mut self) {
+        self.events_dropped.insert("not_fetched".to_owned(), 1);
+    }
+}
+
 impl Latency {
     pub fn add(&mut self, other: &Self) {
         self.buckets

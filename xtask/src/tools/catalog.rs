@@ -77,6 +77,19 @@ pub const SHELLCHECK: Tool = Tool {
     sources: &[Conda("shellcheck=0.11.0"), Debian],
 };
 
+pub const RUFF: Tool = Tool {
+    name: "ruff-0.16.9",
+    programs: "ruff",
+    sources: &[
+        Conda("ruff=0.16.9"),
+        Release(Download {
+            directory: "https://github.com/astral-sh/ruff/releases/download/0.16.9",
+            file: "ruff-{machine}-unknown-linux-gnu.tar.gz",
+            checksums: "{file}.sha256",
+        }),
+    ],
+};
+
 pub const IPROUTE: Tool = debian("iproute2", "ip bridge tc ss");
 pub const NFTABLES: Tool = debian("nftables", "nft");
 pub const IPTABLES: Tool = debian(
@@ -85,7 +98,6 @@ pub const IPTABLES: Tool = debian(
      ip6tables=ip6tables-nft ip6tables-save=ip6tables-nft-save \
      ip6tables-restore=ip6tables-nft-restore",
 );
-pub const OPENSSL: Tool = debian("openssl", "openssl");
 pub const CONTAINERD: Tool = debian("containerd", "containerd containerd-shim-runc-v2 ctr");
 pub const RUNC: Tool = debian("runc", "runc");
 pub const CNI: Tool = debian("containernetworking-plugins", "ptp host-local loopback");
@@ -93,9 +105,15 @@ pub const QEMU: Tool = debian("qemu-system-x86", "qemu-system-x86_64");
 pub const BUSYBOX: Tool = debian("busybox-static", "busybox-static=busybox");
 
 /// What the lab needs for its cluster.
-pub const LAB: &[Tool] = &[KUBERNETES, ETCD, IPROUTE, NFTABLES, IPTABLES, OPENSSL, GO];
+pub const LAB: &[Tool] = &[KUBERNETES, ETCD, IPROUTE, NFTABLES, IPTABLES];
 /// What the end-to-end tests need besides.
 pub const END_TO_END: &[Tool] = &[HELM, PROMETHEUS, CONTAINERD, RUNC, CNI];
+/// What the benchmark compares the agent with.
+pub const PEERS: &[Tool] = &[
+    debian("libbpf-tools", "tcpstates"),
+    debian("bpftrace", "bpftrace"),
+    debian("tcpdump", "tcpdump"),
+];
 
 const fn debian(package: &'static str, programs: &'static str) -> Tool {
     Tool {

@@ -15,7 +15,7 @@ use crate::process::Run;
 pub struct Download {
     /// A URL, in which `{arch}` is filled in.
     pub directory: &'static str,
-    /// A `.tar.gz` or a bare program, in which `{arch}` and `{program}` are filled in.
+    /// A `.tar.gz` or a bare program, in which `{arch}`, `{machine}` and `{program}` are filled in.
     pub file: &'static str,
     /// Holds one digest or is in `sha256sum` format. `{file}` is filled in.
     pub checksums: &'static str,
@@ -25,7 +25,10 @@ impl Download {
     pub fn fetch<'a>(&self, programs: impl Iterator<Item = &'a str>, dir: &Path) -> Result<()> {
         let arch = Arch::host()?.name();
         let directory = self.directory.replace("{arch}", arch);
-        let file = self.file.replace("{arch}", arch);
+        let file = self
+            .file
+            .replace("{arch}", arch)
+            .replace("{machine}", Arch::host()?.machine());
         let files: BTreeSet<_> = programs
             .map(|name| file.replace("{program}", name))
             .collect();

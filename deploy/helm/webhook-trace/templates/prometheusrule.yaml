@@ -7,5 +7,5 @@ metadata:
   labels:
     {{- include "webhook-trace.labels" . | fromYaml | merge (deepCopy .Values.prometheusRule.labels) | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "files/rules.yaml" | nindent 2 }}
+  {{- .Files.Get "files/rules.yaml" | replace "docs/causes.md" .Values.prometheusRule.causesUrl | nindent 2 }}
 {{- end }}

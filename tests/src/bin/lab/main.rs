@@ -1,7 +1,11 @@
 //! The lab, for people: a demo, and a way to see what the API server makes of a scenario.
 
 mod demo;
+mod incidents;
+mod picture;
 mod stage;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
@@ -10,8 +14,10 @@ use webhook_trace_lab::{roles, sandbox};
 
 #[derive(Parser)]
 enum Command {
-    /// Break a few webhooks, and watch webhook-trace report them.
+    /// Stage five outages, and watch them in `top`.
     Demo,
+    /// Write a picture of `top` during the demo.
+    Picture { file: PathBuf },
     /// Play scenarios without webhook-trace, and print the API server's replies.
     Stage {
         #[arg(long, default_value = "iptables")]
@@ -27,6 +33,7 @@ fn main() -> Result<()> {
     sandbox::enter()?;
     match command {
         Command::Demo => demo::run(),
+        Command::Picture { file } => picture::run(&file),
         Command::Stage { mode, scenarios } => stage::run(mode, &scenarios),
     }
 }

@@ -93,7 +93,7 @@ impl Log {
         reader.read_until(b'\n', &mut line)?;
         match serde_json::from_slice::<Versioned>(&line) {
             Ok(Versioned { version: VERSION }) if line.ends_with(b"\n") => {
-                self.end = line.len() as u64
+                self.end = line.len() as u64;
             }
             Ok(Versioned { version }) if version > VERSION => {
                 tracing::warn!(

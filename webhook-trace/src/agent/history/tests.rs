@@ -76,7 +76,7 @@ fn pages_give_every_event_once_and_in_order() {
     }
     assert_eq!(
         connections(&read(&history, &everything(None), 0)),
-        Vec::from_iter(0..1_000)
+        (0..1_000).collect::<Vec<_>>()
     );
     let latest = Selection {
         limit: Some(1),
@@ -124,7 +124,7 @@ fn a_long_storm_stays_within_the_disk_limit_and_spares_the_others() {
     let reopened = open(Some((directory.path(), MIB)));
     assert_eq!(
         connections(&read(&reopened, &everything(Some("quiet")), 0)),
-        Vec::from_iter(0..10)
+        (0..10).collect::<Vec<_>>()
     );
     let storm = connections(&read(&reopened, &everything(Some("storm")), 0));
     assert!(storm.is_sorted() && storm.last() == Some(&9_999));

@@ -75,9 +75,11 @@ impl WatchedEndpoint {
             if self.tenants.len() == MOST_TENANTS {
                 self.tenants.remove(0);
             }
-            let (pod, node) = (endpoint.pod.clone(), endpoint.node.clone());
-            self.tenants
-                .push((clock.monotonic, Arc::new(Placement { pod, node })));
+            let placement = Placement {
+                pod: endpoint.pod.clone(),
+                node: endpoint.node.clone(),
+            };
+            self.tenants.push((clock.monotonic, Arc::new(placement)));
         }
         let is_new = self.left.take().is_some() || !self.local;
         let turned = is_new || self.endpoint.ready != endpoint.ready;

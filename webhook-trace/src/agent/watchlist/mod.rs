@@ -147,7 +147,7 @@ impl Watchlist {
                 &[]
             };
             let mut note = |endpoint: &WatchedEndpoint, kind| {
-                changes.push(endpoint.change(&self.node, name, kind, now))
+                changes.push(endpoint.change(&self.node, name, kind, now));
             };
             // A new backend's endpoints follow it by a moment, however old they are.
             let is_live =

@@ -133,7 +133,7 @@ fn defects(case: &Case, chain: &[Certificate]) -> Vec<Symptom> {
     defects.into_iter().flatten().collect()
 }
 
-pub(super) fn foresee(case: &Case, endpoint: &Endpoint) -> Option<Symptom> {
+pub fn foresee(case: &Case, endpoint: &Endpoint) -> Option<Symptom> {
     defects(case, served(case, endpoint)?).first().copied()
 }
 

@@ -48,7 +48,7 @@ fn host_and_port(text: &str) -> Result<String, String> {
 }
 
 /// The nodes that matter to a question, apart from those that run a tunnel.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
     pub nodes: BTreeSet<String>,
     /// Of endpoints that name no node, and may be a node's own.
@@ -126,7 +126,7 @@ impl Finder {
             Self::Direct(addresses) => {
                 let agent = |address: &String| Agent {
                     label: address.clone(),
-                    route: Route::Direct(address.clone()),
+                    line: Route::Direct(address.clone()).into(),
                 };
                 return Ok(addresses.iter().map(agent).collect());
             }
@@ -233,15 +233,17 @@ fn agent(api: &Api<Pod>, pod: &Pod) -> Agent {
     let port = ports.find(|port| port.name.as_deref() == Some("events"));
     Agent {
         label: node_of(pod).cloned().unwrap_or_default(),
-        route: why_down(pod).map_or_else(
-            || Route::Forward {
-                pods: Box::new(api.clone()),
-                pod: pod.name_any(),
-                port: port
-                    .and_then(|port| port.container_port.try_into().ok())
-                    .unwrap_or(DEFAULT_PORT),
-            },
-            Route::Down,
-        ),
+        line: why_down(pod)
+            .map_or_else(
+                || Route::Forward {
+                    pods: Box::new(api.clone()),
+                    pod: pod.name_any(),
+                    port: port
+                        .and_then(|port| port.container_port.try_into().ok())
+                        .unwrap_or(DEFAULT_PORT),
+                },
+                Route::Down,
+            )
+            .into(),
     }
 }

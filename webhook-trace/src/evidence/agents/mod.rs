@@ -11,7 +11,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde::de::DeserializeOwned;
 
-use self::transport::Route;
+use self::transport::Line;
 pub use self::{
     discover::{AGENT_LABEL, AgentOptions, Finder, Scope, TUNNEL_LABELS},
     follow::{Follower, Notice},
@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(12);
 pub struct Agent {
     /// Its node, or the address that `--agent` gave.
     pub label: String,
-    route: Route,
+    line: Line,
 }
 
 /// Which part of an agent's history to read.
@@ -69,6 +69,13 @@ impl Query {
 }
 
 impl Agent {
+    /// Takes over how a newer listing reaches the same node, unless that is how it does already.
+    pub fn reroute(&mut self, newer: Self) {
+        if !self.line.is_like(&newer.line) {
+            self.line = newer.line;
+        }
+    }
+
     pub async fn status(&self, name: Option<&str>) -> Result<AgentStatus> {
         let query = Query {
             name: name.map(str::to_owned),
@@ -84,23 +91,18 @@ impl Agent {
     /// The events, and the cursor to go on from.
     pub async fn events(&self, query: &Query) -> Result<(Vec<Event>, String)> {
         let mut lines = std::pin::pin!(self.lines(query, false).await?);
-        let mut events = Vec::new();
+        let (mut events, mut end) = (Vec::new(), None);
         while let Some(line) = lines.try_next().await? {
             match line.event {
                 Some(event) => events.push(event),
-                None => return Ok((events, line.cursor)),
+                None => end = Some(line.cursor),
             }
         }
-        anyhow::bail!("its answer was cut short")
+        Ok((events, end.context("its answer was cut short")?))
     }
 
     pub async fn json<T: DeserializeOwned>(&self, method: Method, path: &str) -> Result<T> {
-        let lines: Vec<_> = self
-            .route
-            .request(method, path)
-            .await?
-            .try_collect()
-            .await?;
+        let lines: Vec<_> = self.line.request(method, path).await?.try_collect().await?;
         serde_json::from_slice(&lines.concat())
             .context("its answer is not that of a webhook-trace agent")
     }
@@ -111,7 +113,7 @@ impl Agent {
         follow: bool,
     ) -> Result<impl Stream<Item = Result<EventLine>> + use<>> {
         let lines = self
-            .route
+            .line
             .request(Method::GET, &query.path("events", follow))
             .await?;
         Ok(lines.map(|line| {

@@ -1,11 +1,16 @@
-//! One HTTP request to an agent, directly or through a port-forward.
+//! HTTP requests to an agent, directly or through a port-forward.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::{Bytes, BytesMut};
 use futures::{Stream, TryStreamExt, stream};
 use http::{Method, Request, Response, header::HOST};
 use http_body_util::{BodyExt, Empty};
-use hyper::body::Incoming;
+use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -33,7 +38,31 @@ pub(super) enum Route {
     Down(String),
 }
 
-impl Route {
+type Connection = http1::SendRequest<Empty<Bytes>>;
+
+/// A route, with the connection that was last used on it. A port-forward is costly to open.
+#[derive(Clone)]
+pub(super) struct Line {
+    route: Route,
+    idle: Arc<Mutex<Option<Connection>>>,
+}
+
+impl From<Route> for Line {
+    fn from(route: Route) -> Self {
+        let idle = Arc::default();
+        Self { route, idle }
+    }
+}
+
+impl Line {
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        match (&self.route, &other.route) {
+            (Route::Direct(a), Route::Direct(b))
+            | (Route::Forward { pod: a, .. }, Route::Forward { pod: b, .. }) => a == b,
+            _ => false,
+        }
+    }
+
     /// The lines of a successful answer.
     pub(super) async fn request(
         &self,
@@ -66,6 +95,29 @@ impl Route {
     }
 
     async fn send(&self, request: Request<Empty<Bytes>>) -> Result<Response<Incoming>> {
+        /// A connection that is not free by then still carries an earlier answer.
+        const MOMENT: Duration = Duration::from_millis(20);
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = idle().take();
+        // The agent may have closed it meanwhile, and every request can be repeated.
+        if let Some(mut connection) = kept
+            && let Ok(Ok(())) = timeout(MOMENT, connection.ready()).await
+            && let Ok(response) = connection.send_request(request.clone()).await
+        {
+            *idle() = Some(connection);
+            return Ok(response);
+        }
+        let (connection, response) = self.route.open(request).await?;
+        *idle() = Some(connection);
+        Ok(response)
+    }
+}
+
+impl Route {
+    async fn open(
+        &self,
+        request: Request<Empty<Bytes>>,
+    ) -> Result<(Connection, Response<Incoming>)> {
         match self {
             Self::Direct(address) => exchange(TcpStream::connect(address).await?, request).await,
             Self::Down(why) => bail!("{why}"),
@@ -107,12 +159,12 @@ fn silence() -> anyhow::Error {
 async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<Empty<Bytes>>,
-) -> Result<Response<Incoming>> {
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    // It ends when the answer is read or dropped.
-    tokio::spawn(connection);
-    Ok(sender.send_request(request).await?)
+) -> Result<(Connection, Response<Incoming>)> {
+    let (mut connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
+    // It ends when the connection and its last answer are dropped.
+    tokio::spawn(driver);
+    let response = connection.send_request(request).await?;
+    Ok((connection, response))
 }
 
 fn lines(body: Incoming) -> impl Stream<Item = Result<Bytes>> {

@@ -23,6 +23,7 @@ use kube::{ResourceExt, api::ListParams};
 
 use super::{
     Question,
+    agents::Scope,
     api::{Api, Unread},
 };
 use crate::{
@@ -44,6 +45,33 @@ pub struct Objects {
     pub blind_spots: Vec<String>,
     /// Every configuration was read, so a webhook that is not among them does not exist.
     pub complete: bool,
+}
+
+impl Objects {
+    /// What is left to go on when the API server cannot be asked.
+    pub fn unread(why: &str) -> Self {
+        Self {
+            blind_spots: vec![format!("The cluster's objects and counters: {why}")],
+            ..Self::default()
+        }
+    }
+
+    /// The nodes that matter. `None` where the objects do not say.
+    pub fn scope(&self) -> Option<Scope> {
+        let index = Index {
+            backends: Vec::new(),
+            api_servers: self.cluster.api_servers.iter().copied().collect(),
+        };
+        let mut scope = Scope::of(&index, self.backends.iter().map(|facts| &facts.backend));
+        let pods = self.backends.iter().flat_map(|facts| &facts.pods).flatten();
+        scope.nodes.extend(pods.filter_map(|pod| pod.node.clone()));
+        (!self.backends.is_empty()).then_some(scope)
+    }
+}
+
+/// Whether a blind spot is there for lack of a right.
+pub fn is_forbidden(spot: &str) -> bool {
+    spot.ends_with(&Unread::Forbidden.to_string())
 }
 
 fn note<T>(spots: &mut Vec<String>, what: &str, read: Result<T, impl Display>) -> Option<T> {
@@ -137,6 +165,28 @@ pub async fn read(
         blind_spots: spots,
         complete,
     })
+}
+
+/// Reads again what stands behind the backends that `has_changed`, and no configuration.
+pub async fn refresh(api: &Api, objects: &mut Objects, has_changed: impl Fn(&str) -> bool) {
+    let is_changed = |facts: &BackendEvidence| has_changed(&facts.backend.name);
+    let changed = objects.backends.iter().filter(|facts| is_changed(facts));
+    let gates = changed.flat_map(|facts| {
+        facts.gates.iter().map(|gate| {
+            let reference = Reference {
+                destination: facts.backend.destination.clone(),
+                webhook: gate.webhook.clone(),
+                timeout_seconds: gate.timeout_seconds,
+            };
+            (reference, gate.clone())
+        })
+    });
+    let api = api.with_one_deadline();
+    let fresh = services::read(&api, &gates.collect::<Vec<_>>()).await;
+    let nodes = nodes(&api, &fresh).await.unwrap_or_default();
+    objects.cluster.nodes_ready.extend(nodes);
+    objects.backends.retain(|facts| !is_changed(facts));
+    objects.backends.extend(fresh);
 }
 
 /// Every webhook of each backend that the question names.

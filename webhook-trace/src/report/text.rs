@@ -7,7 +7,8 @@ use crate::{
 };
 
 const WIDTH: usize = 100;
-const LABEL: usize = 12;
+/// The columns that labels take.
+pub const LABEL: usize = 12;
 
 pub fn render(diagnosis: &Diagnosis, colour: bool) -> String {
     if diagnosis.backends.is_empty() {
@@ -16,10 +17,12 @@ pub fn render(diagnosis: &Diagnosis, colour: bool) -> String {
     let mut page = Page {
         text: String::new(),
         colour,
+        width: WIDTH,
     };
     let (told, listed) = by_interest(diagnosis);
     let common = common_blind_spots(diagnosis);
     for backend in told {
+        page.heading(backend);
         page.backend(backend, &common);
         page.text.push('\n');
     }
@@ -44,9 +47,21 @@ pub fn render(diagnosis: &Diagnosis, colour: bool) -> String {
     page.text.trim_end().to_owned() + "\n"
 }
 
+/// One backend without its heading, and without colour. Commands may be wider than `width`.
+pub fn body(backend: &BackendDiagnosis, width: usize) -> String {
+    let mut page = Page {
+        text: String::new(),
+        colour: false,
+        width,
+    };
+    page.backend(backend, &[]);
+    page.text
+}
+
 struct Page {
     text: String,
     colour: bool,
+    width: usize,
 }
 
 impl Page {
@@ -73,7 +88,6 @@ impl Page {
     }
 
     fn backend(&mut self, backend: &BackendDiagnosis, common: &[&String]) {
-        self.heading(backend);
         if !backend.webhooks.is_empty() {
             self.wrapped("", "", &webhooks(backend));
         }
@@ -155,7 +169,7 @@ impl Page {
         let mut line = bullet.to_owned();
         for word in escape(text).split(' ') {
             if line.len() > bullet.len()
-                && LABEL + line.chars().count() + word.chars().count() > WIDTH
+                && LABEL + line.chars().count() + word.chars().count() > self.width
             {
                 self.line(std::mem::take(&mut label), line.trim_end());
                 line = " ".repeat(bullet.len());

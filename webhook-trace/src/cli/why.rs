@@ -1,10 +1,5 @@
 //! `webhook-trace why`.
 
-mod markdown;
-#[cfg(test)]
-mod tests;
-pub(super) mod text;
-
 use std::{
     ffi::OsString,
     io::{self, IsTerminal, Read, Write},
@@ -13,14 +8,15 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::{CANNOT_TELL, NO, duration, output::tell, wants_colour};
 use crate::{
     cluster::KubeOptions,
     diagnose::diagnose,
     evidence::{Question, Sources, agents::AgentOptions, file, pasted},
-    model::{BackendDiagnosis, Diagnosis, Status},
+    model::Diagnosis,
+    report::{markdown, text},
     text::escape_json,
 };
 
@@ -92,11 +88,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
             .gather(&question)
             .await?
     };
-    if let (Some(name), true) = (&question.name, evidence.backends.is_empty()) {
-        bail!(
-            "there is no webhook, configuration or backend named {name:?}. Leave the name out to see all that there are"
-        );
-    }
+    question.ensure_found(&evidence)?;
     // A file that cannot be written must not cost the answer.
     let saved = args
         .save
@@ -145,89 +137,12 @@ fn render(diagnosis: &Diagnosis, format: Format, colour: bool) -> Result<String>
 }
 
 fn exit_code(diagnosis: &Diagnosis) -> u8 {
-    let statuses = || diagnosis.backends.iter().map(|backend| &backend.status);
-    if statuses().any(Status::is_failing) {
+    let mut backends = diagnosis.backends.iter();
+    if backends.any(|backend| backend.status.is_failing()) {
         NO
-    } else if statuses().next().is_some() && statuses().all(|status| *status == Status::Unknown) {
+    } else if diagnosis.tells_nothing() {
         CANNOT_TELL
     } else {
         0
     }
-}
-
-/// The backends to tell of in full, and those that get a line each.
-fn by_interest(diagnosis: &Diagnosis) -> (Vec<&BackendDiagnosis>, Vec<&BackendDiagnosis>) {
-    let is_alone = diagnosis.backends.len() == 1;
-    diagnosis
-        .backends
-        .iter()
-        .partition(|backend| is_alone || !backend.findings.is_empty())
-}
-
-/// The blind spots that every backend has. With several backends they are told once, at the end.
-fn common_blind_spots(diagnosis: &Diagnosis) -> Vec<&String> {
-    let [first, rest @ ..] = &diagnosis.backends[..] else {
-        return Vec::new();
-    };
-    let is_common = |spot: &&String| {
-        !rest.is_empty()
-            && rest
-                .iter()
-                .all(|backend| backend.blind_spots.contains(spot))
-    };
-    first.blind_spots.iter().filter(is_common).collect()
-}
-
-/// `a.example.io (validating, Fail)`, for the first few.
-fn webhooks(backend: &BackendDiagnosis) -> String {
-    const MOST: usize = 3;
-    let named = backend.webhooks.iter().take(MOST).map(|webhook| {
-        format!(
-            "{} ({} {}, {})",
-            webhook.name, webhook.kind, webhook.configuration, webhook.failure_policy
-        )
-    });
-    let more = backend.webhooks.len().saturating_sub(MOST);
-    named
-        .chain((more > 0).then(|| format!("and {more} more")))
-        .collect::<Vec<_>>()
-        .join(", ")
-}
-
-const NO_WEBHOOKS: &str = "This cluster has no webhooks.\n";
-/// Endpoints are listed where there are several, the worst first.
-const MOST_ENDPOINTS: usize = 8;
-
-fn endpoints(backend: &BackendDiagnosis) -> Vec<[String; 4]> {
-    let mut endpoints: Vec<_> = backend
-        .endpoints
-        .iter()
-        .filter(|_| backend.endpoints.len() > 1)
-        .collect();
-    endpoints.sort_by_key(|endpoint| &endpoint.status);
-    let rows = endpoints.iter().take(MOST_ENDPOINTS).map(|endpoint| {
-        let node = endpoint.node.iter().map(|node| format!("on {node}"));
-        let place: Vec<_> = endpoint.pod.iter().cloned().chain(node).collect();
-        let notes = endpoint
-            .cause
-            .iter()
-            .map(ToString::to_string)
-            .chain((!endpoint.ready).then(|| "gone or not ready".to_owned()));
-        [
-            endpoint.status.to_string(),
-            endpoint.address.to_string(),
-            place.join(" "),
-            notes.collect::<Vec<_>>().join(", "),
-        ]
-    });
-    let more = endpoints.len().saturating_sub(MOST_ENDPOINTS);
-    rows.chain((more > 0).then(|| {
-        [
-            String::new(),
-            format!("and {more} more"),
-            String::new(),
-            String::new(),
-        ]
-    }))
-    .collect()
 }

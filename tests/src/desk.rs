@@ -1,0 +1,65 @@
+//! Somebody on `cp` who runs the client commands, with a kubeconfig and tunnels to some agents.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::agent::Agent;
+use crate::cluster::{Lab, NodeId};
+use crate::host::{Finished, Host, command};
+use crate::programs;
+use crate::relay::Relay;
+use crate::terminal::Terminal;
+
+pub struct Desk<'a> {
+    pub lab: &'a Lab,
+    pub kubeconfig: Option<PathBuf>,
+    tunnels: Vec<Relay>,
+}
+
+impl<'a> Desk<'a> {
+    pub fn new<'b>(lab: &'a Lab, agents: impl IntoIterator<Item = &'b Agent>) -> Result<Self> {
+        let net = |node| lab.node(node).host.net.clone();
+        let tunnel = |agent: &Agent| {
+            Relay::start(&net(NodeId::Cp), vec![(net(agent.node), agent.ports.api)])
+        };
+        Ok(Self {
+            lab,
+            kubeconfig: Some(lab.kubeconfig.clone()),
+            tunnels: agents.into_iter().map(tunnel).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn host(&self) -> &'a Host {
+        &self.lab.node(NodeId::Cp).host
+    }
+
+    /// `webhook-trace VERB`, to be started on [`Self::host`].
+    pub fn command(&self, verb: &str) -> Result<Command> {
+        let mut client = command(programs::product()?);
+        client
+            .arg(verb)
+            .args(
+                self.tunnels
+                    .iter()
+                    .map(|tunnel| format!("--agent={}", tunnel.address)),
+            )
+            .env("HOME", &self.lab.site.dir)
+            .envs(self.kubeconfig.iter().map(|path| ("KUBECONFIG", path)));
+        Ok(client)
+    }
+
+    pub fn run(&self, verb: &str, args: &[&str]) -> Result<Finished> {
+        let mut client = self.command(verb)?;
+        client.args(args);
+        self.host().run(client)
+    }
+
+    /// Starts `top` in a terminal of so many columns and rows.
+    pub fn top(&self, args: &[&str], size: (u16, u16)) -> Result<Terminal> {
+        let mut top = self.command("top")?;
+        top.args(args);
+        Terminal::start(&self.host().net, top, size)
+    }
+}

@@ -1,0 +1,48 @@
+//! Services and endpoints by the thousand, with no pod behind them. kube-proxy leaves them alone.
+
+use std::net::Ipv4Addr;
+use std::ops::Range;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::cluster::{Api, path_of};
+
+/// In a part of the pods' range that no node has, for numbers below 60,000.
+pub fn address(number: u32) -> Ipv4Addr {
+    Ipv4Addr::from_bits(Ipv4Addr::new(10, 244, 16, 0).to_bits() + number % 60_000)
+}
+
+pub fn service(api: &Api, namespace: &str, name: &str) -> Result<()> {
+    let service = json!({
+        "apiVersion": "v1", "kind": "Service",
+        "metadata": {"namespace": namespace, "name": name, "labels": {"service.kubernetes.io/service-proxy-name": "none"}},
+        "spec": {"ports": [{"name": "https", "port": 443, "targetPort": 9443}]},
+    });
+    api.create(&service).map(drop)
+}
+
+/// Creates a slice with the endpoints of those numbers, and returns its path.
+pub fn slice(
+    api: &Api,
+    namespace: &str,
+    service: &str,
+    index: u32,
+    numbers: Range<u32>,
+) -> Result<String> {
+    let slice = json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+        "metadata": {
+            "namespace": namespace, "name": format!("{service}-{index}"),
+            "labels": {"kubernetes.io/service-name": service, "service.kubernetes.io/service-proxy-name": "none"},
+        },
+        "ports": [{"name": "https", "port": 9443}],
+        "endpoints": endpoints(numbers),
+    });
+    path_of(&api.create(&slice)?)
+}
+
+pub fn endpoints(numbers: Range<u32>) -> Value {
+    let endpoint = |number| json!({"addresses": [address(number)], "nodeName": format!("node-{}", number % 5000), "targetRef": {"kind": "Pod", "name": format!("webhook-7d9f-{number}")}});
+    numbers.map(endpoint).collect()
+}

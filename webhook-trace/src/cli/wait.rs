@@ -1,0 +1,80 @@
+//! `webhook-trace wait`.
+
+use std::{
+    cell::RefCell,
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::Result;
+use jiff::SignedDuration;
+use tokio::time::timeout;
+
+use super::{NO, duration, output::tell, wants_colour};
+use crate::{
+    cluster::KubeOptions,
+    diagnose::diagnose,
+    evidence::{Question, Sources, agents::AgentOptions},
+    readiness,
+    report::text,
+    text::escape,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A webhook, a configuration or a backend. It need not exist yet
+    name: String,
+    /// Give up after this long, with a diagnosis
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
+    timeout: Duration,
+    /// For how long every ready endpoint must have answered
+    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = duration::parse)]
+    stable: Duration,
+    #[command(flatten)]
+    agents: AgentOptions,
+}
+
+pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
+    let sources = Sources::new(kube, &args.agents).await;
+    let question = Question {
+        name: Some(args.name.clone()),
+        window: args.timeout.max(Duration::from_mins(15)),
+        probe: true,
+        errors: Vec::new(),
+    };
+    let lacking = RefCell::new("the API server to answer".to_owned());
+    let progress = |what: String| {
+        if lacking.replace(what.clone()) != what {
+            tell("waiting", &format!("for {what}"));
+        }
+    };
+    let served = readiness::wait(&sources, &question, args.stable, &progress);
+    if let Ok(served) = timeout(args.timeout, Box::pin(served)).await {
+        let served = served?;
+        for note in &served.notes {
+            tell("note", note);
+        }
+        for line in &served.backends {
+            writeln!(io::stdout(), "{}", escape(line))?;
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let waited = SignedDuration::try_from(args.timeout).unwrap_or_default();
+    let lacking = lacking.take();
+    tell(
+        "error",
+        &format!("gave up after {waited:#}, waiting for {lacking}"),
+    );
+    match sources.gather(&question).await {
+        Ok(evidence) if evidence.backends.is_empty() => {}
+        Ok(evidence) => {
+            // The exit code matters more than a reader who has left.
+            let report = text::render(&diagnose(&evidence), wants_colour());
+            let _ = io::stdout().write_all(report.as_bytes());
+        }
+        Err(why) => tell("warning", &format!("no diagnosis: {why:#}")),
+    }
+    Ok(NO.into())
+}

@@ -1,0 +1,89 @@
+//! Has the agents fetch the certificates that a backend's pods serve.
+
+use std::net::SocketAddr;
+
+use http::Method;
+
+use super::{
+    Question, Sources,
+    agents::{Agent, Query},
+    readings::{self, in_time},
+};
+use crate::model::{AgentEvidence, BackendEvidence, CallerKind, Evidence, Outcome, ServedChain};
+
+impl Sources {
+    /// Evidence of the objects and the served certificates, and of no call.
+    pub async fn certificates(&self, question: &Question) -> Result<Evidence, String> {
+        let objects = self.objects(question).await?;
+        let scope = objects.scope();
+        let agents = self
+            .find_agents(self.api.as_ref().ok(), scope.as_ref())
+            .await;
+        let query = Query {
+            name: question.name.clone(),
+            limit: Some(0),
+            ..Query::default()
+        };
+        let (answers, _) = readings::read(&agents.unwrap_or_default(), &query).await;
+        let (reached, answers): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
+        let mut evidence = self.blank(question);
+        evidence.backends = objects.backends;
+        for facts in &mut evidence.backends {
+            let name = &facts.backend.name;
+            facts.certificates = fetch(name, holders(name, &reached, &answers)).await;
+        }
+        Ok(evidence)
+    }
+}
+
+/// An agent with an endpoint on its node.
+pub struct Holder {
+    agent: Agent,
+    node: String,
+    endpoint: SocketAddr,
+}
+
+pub fn was_rejected(facts: &BackendEvidence, agents: &[AgentEvidence]) -> bool {
+    let mut events = agents.iter().flat_map(|agent| &agent.events);
+    let mut errors = facts.errors.iter();
+    errors.any(|error| error.reason.symptom.is_certificate())
+        || events.any(|event| {
+            event.outcome == Outcome::TlsCertRejected
+                && event.backend == facts.backend.name
+                && event.caller.kind != CallerKind::Other
+        })
+}
+
+/// `answers` are those of `agents`, in the same order.
+pub fn holders(backend: &str, agents: &[Agent], answers: &[AgentEvidence]) -> Vec<Holder> {
+    let holders = agents.iter().zip(answers).filter_map(|(agent, answer)| {
+        let mut backends = answer.status.backends.iter();
+        let watched = backends.find(|status| status.backend == backend)?;
+        let local = watched.endpoints.iter().find(|known| known.local)?;
+        Some(Holder {
+            agent: agent.clone(),
+            node: answer.status.node.clone(),
+            endpoint: local.endpoint.address,
+        })
+    });
+    holders.collect()
+}
+
+pub async fn fetch(backend: &str, holders: Vec<Holder>) -> Vec<ServedChain> {
+    let query = form_urlencoded::Serializer::new(String::new())
+        .append_pair("backend", backend)
+        .finish();
+    let path = format!("/v1/certificates?{query}");
+    let fetches = holders.iter().map(async |holder| {
+        let fetched = in_time(holder.agent.json(Method::POST, &path)).await;
+        fetched.unwrap_or_else(|why| {
+            let node = &holder.node;
+            vec![ServedChain {
+                endpoint: holder.endpoint,
+                chain: Vec::new(),
+                error: Some(format!("the agent on {node} did not fetch it: {why:#}")),
+            }]
+        })
+    });
+    futures::future::join_all(fetches).await.concat()
+}
