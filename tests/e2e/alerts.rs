@@ -138,9 +138,7 @@ impl<'a> Prometheus<'a> {
 }
 
 fn the_right_ones_fire_and_the_dashboard_has_data(_: &Site) -> Result<()> {
-    let lab = Lab::start("alerts", Mode::Iptables.options())?;
-    let agents = Agent::start_everywhere(&lab, &[])?;
-    let cluster = Cluster { agents, lab };
+    let cluster = Cluster::start("alerts", Mode::Iptables.options())?;
     let mut cast = Vec::new();
     for (name, scenario, calls, _) in CAST {
         let scenario = catalog::named(scenario)?;

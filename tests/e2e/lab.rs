@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use webhook_trace_lab::cluster::{Lab, NodeId, Options};
@@ -168,17 +168,21 @@ fn demo_shows_failures_and_ends(site: &Site) -> Result<()> {
     let mut demo = Process::spawn(demo, &site.logs, "demo")?;
     demo.wait_for_output("Calling them")?;
     let shown = demo.finish()?.success()?;
-    for outcome in [
-        "established",
-        "refused",
-        "syn_dropped",
-        "syn_timeout",
-        "tls_reset",
-        "request_timeout",
+    let (table, why) = shown.split_once("$ webhook-trace why").context("no why")?;
+    for (backend, cause) in [
+        ("cert-manager/", "healthy"),
+        ("tyk/", "selector_too_broad"),
+        ("load-balancer/", "ready_before_listening"),
+        ("app-mesh/", "ready_before_listening"),
+        ("ingress-nginx/", "dropped_in_network"),
+        ("gatekeeper/", "bootstrap_deadlock"),
     ] {
+        let has_row = table
+            .lines()
+            .any(|row| row.contains(backend) && row.contains(cause));
         ensure!(
-            shown.contains(outcome),
-            "the demo did not show {outcome}:\n{shown}"
+            has_row && why.contains(cause),
+            "the demo did not show {cause}:\n{shown}"
         );
     }
     Ok(())

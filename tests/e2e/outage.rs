@@ -32,9 +32,7 @@ fn start(name: &str) -> Result<Cluster> {
     options
         .apiserver_args
         .push("--shutdown-watch-termination-grace-period=1s".to_owned());
-    let lab = Lab::start(name, options)?;
-    let agents = Agent::start_everywhere(&lab, &[])?;
-    Ok(Cluster { agents, lab })
+    Cluster::start(name, options)
 }
 
 fn wait_until_saved(lab: &Lab, node: NodeId, file: &str, text: &str) -> Result<()> {
@@ -95,8 +93,7 @@ fn the_api_server_goes_away_and_comes_back(_: &Site) -> Result<()> {
     ensure_eq!(attributed.count(), 4);
     Asker::new(&lab, &agents)?
         .ask(&["policy"])?
-        .says("status", &["broken"])?
-        .says("cause", &["listening"])?
+        .is("broken", &["not_listening"])?
         .says("blind_spots", &["has not heard from the API server since"])?;
     let mut top = desk.top(&[], (160, 24))?;
     top.wait_for(&["2 reached", "1 broken", "policy/webhook:443"])?;

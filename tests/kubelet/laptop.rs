@@ -41,9 +41,13 @@ impl Laptop {
 
     /// Starts `webhook-trace events -o json`.
     pub fn events(&self, args: &[&str]) -> Result<Process> {
-        let mut events = command(programs::product()?);
-        events.args(["events", "-o", "json"]).args(args);
-        self.spawn(events)
+        self.start(&[&["events", "-o", "json"], args].concat())
+    }
+
+    pub fn start(&self, args: &[&str]) -> Result<Process> {
+        let mut client = command(programs::product()?);
+        client.args(args);
+        self.spawn(client)
     }
 
     /// Asks until `events NAME` prints at least `count` events.

@@ -5,6 +5,7 @@
 
 mod clients;
 mod cluster;
+mod diagnosis;
 mod install;
 mod laptop;
 mod proxy;
@@ -49,6 +50,9 @@ fn main() -> Result<ExitCode> {
         install::every_node_serves_metrics_with_all_hooks_attached,
         install::values_for_other_platforms_are_valid_and_mistakes_are_not,
         clients::a_viewer_sees_both_sides_of_a_broken_pod,
+        diagnosis::a_viewer_gets_the_cause_within_five_seconds,
+        diagnosis::the_probe_is_a_role_of_its_own,
+        diagnosis::top_outlasts_the_restart_of_an_agent,
         clients::it_works_as_a_kubectl_plugin,
         clients::an_exec_plugin_and_a_proxy_work,
         clients::following_survives_a_broken_port_forward,

@@ -97,6 +97,23 @@ impl Object {
         u32::try_from(attributes[0] >> 32).map_err(io::Error::other)
     }
 
+    /// How many keys a map has.
+    pub fn entries(self, facts: &Facts) -> Result<usize> {
+        const MAP_GET_NEXT_KEY: i32 = 4;
+        let map = self.open()?;
+        let mut key = vec![0_u8; facts["key_size"].try_into()?];
+        let key = key.as_mut_ptr() as u64;
+        // With no key to go on from, it gives the first.
+        let (mut attributes, mut count) = ([fd_word(&map), 0, key], 0);
+        // SAFETY: the buffer has the size that the kernel gave for this map's keys.
+        while count < facts["max_entries"]
+            && unsafe { call(MAP_GET_NEXT_KEY, &mut attributes) }.is_ok()
+        {
+            (attributes[1], count) = (key, count + 1);
+        }
+        Ok(count.try_into()?)
+    }
+
     /// Sets every bit of an array's first element.
     pub fn fill(self, facts: &Facts) -> Result<()> {
         const MAP_UPDATE_ELEM: i32 = 2;
@@ -108,6 +125,13 @@ impl Object {
         unsafe { call(MAP_UPDATE_ELEM, &mut attributes) }?;
         Ok(())
     }
+}
+
+/// The kernel times every program's runs for as long as the descriptor is open.
+pub fn time_runs() -> io::Result<OwnedFd> {
+    const ENABLE_STATS: i32 = 32;
+    // SAFETY: this command takes one number, and no pointer.
+    unsafe { open(ENABLE_STATS, 0_u32) }
 }
 
 fn fd_word(fd: &OwnedFd) -> u64 {

@@ -4,6 +4,7 @@
 
 pub mod agent;
 pub mod bpf;
+pub mod cgroup_program;
 pub mod cluster;
 pub mod desk;
 pub mod fault;

@@ -1,70 +1,23 @@
 //! A load balancer for one Service that rewrites `connect()`, as Cilium's does.
-//!
-//! It is a few instructions, written out here so that the lab needs no eBPF toolchain.
 
-use std::fs::File;
 use std::net::{SocketAddr, SocketAddrV4};
-use std::os::fd::{AsRawFd, OwnedFd};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
-use crate::bpf;
+use crate::cgroup_program::{CgroupProgram, Hook, Instruction};
 use crate::cluster::Node;
-
-const BPF_PROG_LOAD: i32 = 5;
-const BPF_LINK_CREATE: i32 = 28;
-const BPF_PROG_TYPE_CGROUP_SOCK_ADDR: u32 = 18;
-const BPF_CGROUP_INET4_CONNECT: u32 = 10;
 
 /// Detaches when it is dropped.
 pub struct SocketBalancer {
-    _link: OwnedFd,
-}
-
-#[repr(C)]
-struct Instruction {
-    code: u8,
-    /// The source register in the high half, and the destination in the low.
-    registers: u8,
-    offset: i16,
-    immediate: [u8; 4],
-}
-
-#[repr(C)]
-struct ProgramLoad {
-    program_type: u32,
-    instruction_count: u32,
-    instructions: u64,
-    license: u64,
-    unused: [u32; 11],
-    expected_attach_type: u32,
+    _program: CgroupProgram,
 }
 
 impl SocketBalancer {
     /// Sends `service` to `endpoint` for every socket on `node`. With no endpoint, `connect()` fails.
     pub fn attach(node: &Node, service: SocketAddr, endpoint: Option<SocketAddr>) -> Result<Self> {
         let instructions = program(ipv4(service)?, endpoint.map(ipv4).transpose()?);
-        let load = ProgramLoad {
-            program_type: BPF_PROG_TYPE_CGROUP_SOCK_ADDR,
-            instruction_count: instructions.len().try_into()?,
-            instructions: instructions.as_ptr() as u64,
-            license: c"Dual MIT/GPL".as_ptr() as u64,
-            unused: [0; 11],
-            expected_attach_type: BPF_CGROUP_INET4_CONNECT,
-        };
-        // SAFETY: `load` has the layout of this command, and both of its pointers outlive the call.
-        let program =
-            unsafe { bpf::open(BPF_PROG_LOAD, load) }.context("cannot load the balancer")?;
-        let cgroup = File::open(node.host.cgroup.path())?;
-        let link = [
-            program.as_raw_fd().cast_unsigned(),
-            cgroup.as_raw_fd().cast_unsigned(),
-            BPF_CGROUP_INET4_CONNECT,
-        ];
-        // SAFETY: this command begins with these three numbers, and the kernel zeroes the rest.
-        let link =
-            unsafe { bpf::open(BPF_LINK_CREATE, link) }.context("cannot attach the balancer")?;
-        Ok(Self { _link: link })
+        let program = CgroupProgram::attach(node, Hook::CONNECT4, &instructions)?;
+        Ok(Self { _program: program })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
@@ -69,8 +70,14 @@ impl Terminal {
     }
 
     pub fn text(&self) -> String {
+        let (rows, _) = lock(&self.parser).screen().size();
+        self.rows(0..rows)
+    }
+
+    pub fn rows(&self, rows: Range<u16>) -> String {
         let parser = lock(&self.parser);
-        let rows = parser.screen().rows(0, parser.screen().size().1);
+        let (screen, columns) = (parser.screen(), parser.screen().size().1);
+        let rows = rows.map(|row| screen.contents_between(row, 0, row, columns));
         rows.collect::<Vec<_>>().join("\n")
     }
 

@@ -33,8 +33,20 @@ impl Built {
 
 pub fn cargo() -> Command {
     let mut cargo = Command::new("cargo");
+    forget_xtask(&mut cargo);
     cargo.current_dir(root());
     cargo
+}
+
+/// `cargo run` describes xtask in the environment. Build scripts watch those variables, and would
+/// run again whenever cargo is started the other way.
+pub fn forget_xtask(command: &mut Command) {
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(&name);
+        }
+    }
 }
 
 /// Builds `targets` of the whole workspace. One package alone would get other features, and so

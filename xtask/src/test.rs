@@ -67,25 +67,17 @@ pub fn run(filter: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-/// Tells a suite what to test. Installing is tested with what ships, and the rest with the
-/// debug build, whose arithmetic is checked.
+/// Tells a suite what to test: the binary that ships, and for the kubelet its image.
 fn under_test(suite: &Executable, built: &Built) -> Result<Vec<(&'static str, OsString)>> {
-    if suite.name != "kubelet" {
-        return Ok(vec![(
-            "WEBHOOK_TRACE_BIN",
-            built.program("webhook-trace")?.into(),
-        )]);
-    }
     let arch = Arch::host()?;
     let binary = release::binary(arch)?;
-    Ok(vec![
-        ("WEBHOOK_TRACE_IMAGE", image::product(arch, &binary)?.into()),
-        (
-            "WEBHOOK_TRACE_TOOLBOX",
-            image::toolbox(&built.program("lab")?)?.into(),
-        ),
-        ("WEBHOOK_TRACE_BIN", binary.into()),
-    ])
+    let mut variables = vec![("WEBHOOK_TRACE_BIN", binary.clone().into())];
+    if suite.name == "kubelet" {
+        let toolbox = image::toolbox(&built.program("lab")?)?;
+        variables.push(("WEBHOOK_TRACE_TOOLBOX", toolbox.into()));
+        variables.push(("WEBHOOK_TRACE_IMAGE", image::product(arch, &binary)?.into()));
+    }
+    Ok(variables)
 }
 
 /// The checks that need no root and run no Rust test.

@@ -55,6 +55,7 @@ impl Toolchain {
                 .env_remove("CARGO")
                 .env_remove("RUSTC");
         }
+        crate::cargo::forget_xtask(&mut command);
         command.current_dir(root());
         command
     }

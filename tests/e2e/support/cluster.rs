@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use webhook_trace_lab::agent::{Agent, Ports};
-use webhook_trace_lab::cluster::{Lab, NodeId};
+use webhook_trace_lab::cluster::{Lab, NodeId, Options};
 use webhook_trace_lab::roles::client::Action;
-use webhook_trace_lab::scenario::{ExpectedReply, Installed, Mode, Route, Setup};
+use webhook_trace_lab::scenario::{ExpectedReply, Installed, Route, Setup};
 use webhook_trace_lab::workload::Reply;
 
 // Agents are dropped before their nodes.
@@ -16,8 +16,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn start(mode: Mode) -> Result<Self> {
-        let lab = Lab::start(&mode.name(), mode.options())?;
+    pub fn start(name: &str, options: Options) -> Result<Self> {
+        let lab = Lab::start(name, options)?;
         let agents = Agent::start_everywhere(&lab, &[])?;
         Ok(Self { agents, lab })
     }

@@ -25,10 +25,17 @@ pub enum Pace {
     /// Sleeps for long, so later tests do not wait for it.
     Lingering,
     Crowd,
+    /// Runs `why`, on a cluster that the others have not filled up.
+    Asking,
 }
 
 type Work = Box<dyn FnOnce(&Schedule) -> Result<()> + Send>;
 type Stage = (Option<Mode>, Pace);
+
+/// Stages with the same key share a cluster.
+fn cluster_key((mode, pace): Stage) -> (Option<Mode>, bool) {
+    (mode, pace == Pace::Asking)
+}
 
 pub struct Test {
     name: String,
@@ -48,7 +55,7 @@ impl Test {
             name: format!("{}::{name}", mode.name()),
             mode: Some(mode),
             pace,
-            work: Box::new(move |schedule| test(&*schedule.cluster(mode)?)),
+            work: Box::new(move |schedule| test(&*schedule.cluster(mode, pace)?)),
         }
     }
 
@@ -70,18 +77,19 @@ type Started = Result<Arc<Cluster>, String>;
 struct Schedule {
     unfinished: Mutex<BTreeMap<Stage, usize>>,
     progress: Condvar,
-    clusters: Mutex<BTreeMap<Mode, Started>>,
+    clusters: Mutex<BTreeMap<(Option<Mode>, bool), Started>>,
 }
 
 impl Schedule {
-    fn cluster(&self, mode: Mode) -> Result<Arc<Cluster>> {
+    fn cluster(&self, mode: Mode, pace: Pace) -> Result<Arc<Cluster>> {
         let start = || {
-            Cluster::start(mode)
+            let suffix = if pace == Pace::Asking { "-why" } else { "" };
+            Cluster::start(&(mode.name() + suffix), mode.options())
                 .map(Arc::new)
                 .map_err(|error| format!("{error:#}"))
         };
         let started = lock(&self.clusters)
-            .entry(mode)
+            .entry(cluster_key((Some(mode), pace)))
             .or_insert_with(start)
             .clone();
         started.map_err(|error| anyhow!("the cluster did not start: {error}"))
@@ -110,13 +118,13 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let mut unfinished = lock(&self.schedule.unfinished);
         *unfinished.entry(self.stage).or_default() -= 1;
-        let (mode, _) = self.stage;
+        let key = cluster_key(self.stage);
         let in_use = unfinished
             .iter()
-            .any(|((other, _), count)| *other == mode && *count > 0);
+            .any(|(other, count)| cluster_key(*other) == key && *count > 0);
         drop(unfinished);
-        if let Some(mode) = mode.filter(|_| !in_use) {
-            lock(&self.schedule.clusters).remove(&mode);
+        if !in_use {
+            lock(&self.schedule.clusters).remove(&key);
         }
         self.schedule.progress.notify_all();
     }
@@ -136,9 +144,11 @@ pub fn run(mut arguments: Arguments, mut tests: Vec<Test>) -> ExitCode {
     } in tests
     {
         let shared = Arc::clone(&schedule);
-        let trial = Trial::test(name, move || {
+        let trial = Trial::test(name.clone(), move || {
             let _turn = shared.wait_for_turn((mode, pace));
-            work(&shared).map_err(|error| format!("{error:#}").into())
+            // Told at once too, since the summary may be minutes away.
+            let worked = work(&shared).inspect_err(|error| eprintln!("{name}: {error:#}"));
+            worked.map_err(|error| format!("{error:#}").into())
         });
         if !arguments.is_filtered_out(&trial) {
             *lock(&schedule.unfinished).entry((mode, pace)).or_default() += 1;

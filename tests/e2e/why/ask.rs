@@ -50,7 +50,8 @@ impl<'a> Asker<'a> {
 
     /// Returns how it ended, and how long it took.
     pub fn run(&self, args: &[&str]) -> Result<(Finished, Duration)> {
-        let mut why = if args.contains(&"--from") {
+        let is_offline = args.contains(&"--from");
+        let mut why = if is_offline {
             let mut offline = command(programs::product()?);
             offline.arg("why");
             offline
@@ -58,8 +59,10 @@ impl<'a> Asker<'a> {
             self.desk.command("why")?
         };
         why.args(args);
-        let turn = &TURNS[SERIAL.fetch_add(1, Ordering::Relaxed) % TURNS.len()];
-        let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = (!is_offline).then(|| {
+            let turn = &TURNS[SERIAL.fetch_add(1, Ordering::Relaxed) % TURNS.len()];
+            turn.lock().unwrap_or_else(PoisonError::into_inner)
+        });
         let began = Instant::now();
         let finished = self.desk.host().run(why)?;
         Ok((finished, began.elapsed()))

@@ -16,7 +16,7 @@ pub fn tests() -> Vec<Test> {
     for scenario in catalog::all() {
         for &mode in &scenario.modes {
             let (name, scenario) = (format!("why::catalog::{}", scenario.name), scenario.clone());
-            tests.push(Test::on(mode, Pace::Heavy, &name, move |cluster| {
+            tests.push(Test::on(mode, Pace::Asking, &name, move |cluster| {
                 verify(cluster, &scenario)
             }));
         }

@@ -15,7 +15,7 @@ use super::ask::{Asker, error_of};
 use crate::support::{Cluster, Pace, Test, allowed, ensure_eq, fails, tests};
 
 pub fn tests() -> Vec<Test> {
-    tests!(on(Mode::Iptables, Pace::Heavy):
+    tests!(on(Mode::Iptables, Pace::Asking):
         the_served_chain_is_reported_until_it_is_replaced,
         without_the_probe_only_the_error_tells,
         only_local_pods_are_probed_and_not_too_often,

@@ -23,14 +23,14 @@ use crate::support::{Cluster, Pace, Test, allowed, ensure_eq, fails, tests};
 const DEADLINE: &str = "context deadline exceeded";
 
 pub fn tests() -> Vec<Test> {
-    let mut tests = tests!(on(Mode::Aggregator, Pace::Heavy):
+    let mut tests = tests!(on(Mode::Aggregator, Pace::Asking):
         a_healed_failure_is_not_current,
         rising_counters_date_a_failure,
         an_ignored_webhook_is_seen_failing_open,
         an_agent_that_came_late_proves_nothing,
     );
     tests.extend(
-        tests!(on(Mode::HttpsProxy, Pace::Heavy): calls_that_fail_at_once_were_not_dropped),
+        tests!(on(Mode::HttpsProxy, Pace::Asking): calls_that_fail_at_once_were_not_dropped),
     );
     tests.extend(tests!(alone(Pace::Crowd): two_api_servers_behind_one_address));
     tests

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use webhook_trace_lab::agent::Agent;
 use webhook_trace_lab::cluster::Lab;
 use webhook_trace_lab::fault::Fault;
 use webhook_trace_lab::roles::review::Handler;
@@ -77,11 +76,7 @@ fn wait_for_recovery_to_be(lab: &Lab, admitted: bool, delayed: bool) -> Result<(
 }
 
 fn reboot_deadlock_and_its_patch(_: &Site) -> Result<()> {
-    let lab = Lab::start("deadlock", Mode::Aggregator.options())?;
-    let cluster = Cluster {
-        agents: Agent::start_everywhere(&lab, &[])?,
-        lab,
-    };
+    let cluster = Cluster::start("deadlock", Mode::Aggregator.options())?;
     let lab = &cluster.lab;
     Namespace::create(lab, "calico-system")?;
     Namespace::create(lab, "shop")?;

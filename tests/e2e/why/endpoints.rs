@@ -13,14 +13,14 @@ use super::ask::{Asker, make_long_ready};
 use crate::support::{Cluster, Pace, Test, allowed, ensure_eq, fails, tests};
 
 pub fn tests() -> Vec<Test> {
-    let mut tests = tests!(on(Mode::Iptables, Pace::Heavy):
+    let mut tests = tests!(on(Mode::Iptables, Pace::Asking):
         one_dead_replica_of_two_is_degraded,
         a_failed_dial_is_not_a_failed_call,
         the_network_policies_of_a_dropping_node_are_named,
         a_healed_fault_is_recovered_and_a_probe_heals_nothing,
         a_deaf_pod_is_a_risk_before_anybody_calls,
     );
-    let strangers = |mode| tests!(on(mode, Pace::Heavy): other_clients_raise_nothing);
+    let strangers = |mode| tests!(on(mode, Pace::Asking): other_clients_raise_nothing);
     tests.extend(
         [Mode::Iptables, Mode::Vxlan]
             .into_iter()

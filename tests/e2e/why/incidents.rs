@@ -14,7 +14,7 @@ use super::ask::{Asker, error_of};
 use crate::support::{Cluster, Pace, Test, allowed, ensure_eq, fails, tests};
 
 pub fn tests() -> Vec<Test> {
-    let on = |mode| tests!(on(mode, Pace::Heavy): broad_selector, ready_too_early, install_race, security_group);
+    let on = |mode| tests!(on(mode, Pace::Asking): broad_selector, ready_too_early, install_race, security_group);
     [Mode::Iptables, Mode::Aggregator]
         .into_iter()
         .flat_map(on)

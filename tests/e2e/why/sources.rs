@@ -24,7 +24,7 @@ pub fn tests() -> Vec<Test> {
         a_silent_agent_or_api_server_costs_no_more_than_five_seconds,
         a_probe_that_goes_unanswered_costs_no_more_than_five_seconds,
     );
-    tests.extend(tests!(on(Mode::Iptables, Pace::Heavy):
+    tests.extend(tests!(on(Mode::Iptables, Pace::Asking):
         what_is_forbidden_becomes_a_blind_spot,
         the_error_alone_is_enough_where_it_names_the_cause,
         a_conversion_webhook_is_found_from_its_error,
@@ -67,9 +67,8 @@ fn a_silent_agent_or_api_server_costs_no_more_than_five_seconds(cluster: &Cluste
     )?;
     asker.desk.kubeconfig = Some(kubeconfig);
     let answer = asker.ask(&["silent-source"])?;
-    // With no Pod to read, the agents' own record says that it turned ready just now.
     answer
-        .is("broken", &["ready_before_listening"])?
+        .is("broken", &["not_listening"])?
         .says("blind_spots", &["cannot read from the API server"])?;
     ensure!(answer.took < PROMISED, "it took {:?}", answer.took);
     Ok(())

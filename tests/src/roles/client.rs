@@ -39,6 +39,8 @@ pub enum Action {
     },
     /// Sends SYNs to this many ports in turn, and waits for no answer.
     Flood { syns: u32, ports: u16 },
+    /// The same, and then keeps every socket open until it is ended.
+    Hold { syns: u32, ports: u16 },
 }
 
 impl Config {
@@ -72,11 +74,16 @@ fn act(to: SocketAddr, action: &Action) -> Result<()> {
                 std::thread::sleep(*pause);
             }
         }
-        Action::Flood { syns, ports } => {
+        Action::Flood { syns, ports } | Action::Hold { syns, ports } => {
+            let (holds, mut held) = (matches!(action, Action::Hold { .. }), Vec::new());
             for (_, offset) in (0..*syns).zip((0..*ports).cycle()) {
                 let socket =
                     Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None)?;
                 let _ = socket.connect(&SocketAddr::new(to.ip(), to.port() + offset).into());
+                held.extend(holds.then_some(socket));
+            }
+            if holds {
+                super::ready_and_idle();
             }
         }
         Action::Connect => drop(connect()?),

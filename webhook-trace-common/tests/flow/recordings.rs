@@ -232,7 +232,7 @@ fn the_kernel_and_the_agent_hash_a_server_name_alike() {
         .wire
         .packets;
     let mut observer = Observer::new(Webhook);
-    for packet in packets {
+    for packet in &packets {
         observer.packet(packet.from, &packet.bytes());
     }
     observer.hook(|flow, _| {

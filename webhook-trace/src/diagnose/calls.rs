@@ -12,7 +12,7 @@ use super::{
     connection::Connection,
     words::{count, date, list, observed, span},
 };
-use crate::model::{BackendEvidence, CallCounts, Clue, Evidence, WebhookKind};
+use crate::model::{BackendEvidence, CaBundle, CallCounts, Clue, Evidence, Gate, WebhookKind};
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
@@ -26,12 +26,16 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn of(counts: &CallCounts, timeout_seconds: u32) -> Self {
+    fn of(counts: &CallCounts, gate: &Gate) -> Self {
         let mut bounds = counts.slower_than.iter();
-        let slow = bounds.rfind(|(bound, _)| *bound <= timeout_seconds.into());
+        let slow = bounds.rfind(|(bound, _)| *bound <= gate.timeout_seconds.into());
         let mut statuses = counts.codes.clone();
         // The API server itself gives these to calls that got no answer.
         statuses.retain(|code, _| !matches!(code, 0 | 400 | 503));
+        // And this to those for which it could not even make a client.
+        if gate.ca_bundle == CaBundle::Unreadable {
+            statuses.remove(&500);
+        }
         Self {
             worked: counts.worked,
             failed: counts.failed(),
@@ -99,7 +103,7 @@ impl Calls {
         for gate in &gates {
             let tally = |counts: Option<_>| {
                 counts
-                    .map(|counts| Tally::of(counts, gate.timeout_seconds))
+                    .map(|counts| Tally::of(counts, gate))
                     .unwrap_or_default()
             };
             let mut own = Tally::default();

@@ -213,7 +213,11 @@ fn probes<'a>(case: &Case<'a>, known: &[Failure]) -> Vec<Failure<'a>> {
             .as_ref()
             .is_some_and(|calls| calls.total.worked > 0 && calls.total.failed == 0);
         let is_harmless = got_through
-            || (calls_work && matches!(reason.symptom, Symptom::ClientCertRequired | Symptom::Cut));
+            || (calls_work
+                && matches!(
+                    reason.symptom,
+                    Symptom::ClientCertRequired | Symptom::HandshakeFailure | Symptom::Cut
+                ));
         (!was_traced && !is_harmless).then(|| Failure {
             symptom: reason.symptom,
             endpoint: Some(endpoint.clone()),

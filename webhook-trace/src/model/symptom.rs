@@ -23,6 +23,8 @@ pub enum Symptom {
     NotTls,
     TlsIncompatible,
     ClientCertRequired,
+    /// TLS 1.2 has one alert for both of those.
+    HandshakeFailure,
     /// For a reason that the wire does not show.
     CertRejected,
     CertUntrusted,
@@ -81,8 +83,9 @@ impl Symptom {
                 seen,
                 Self::TlsInterrupted | Self::RequestAborted | Self::ClientCertRequired
             ),
-            // TLS 1.2 has one alert for both.
-            Self::TlsIncompatible => seen == Self::ClientCertRequired,
+            Self::HandshakeFailure => {
+                matches!(seen, Self::TlsIncompatible | Self::ClientCertRequired)
+            }
             _ => self.is_certificate() && seen == Self::CertRejected,
         }
     }

@@ -137,7 +137,10 @@ fn executable_below(dir: &Path, file: &str) -> Result<PathBuf> {
     files_below(dir)?
         .into_iter()
         .filter(|path| path.ends_with(file) && is_executable(path))
-        .filter(|path| !path.starts_with(dir.join("path")))
+        // A service's start script in /etc has its program's name.
+        .filter(|path| {
+            !path.starts_with(dir.join("path")) && !path.starts_with(dir.join("root/etc"))
+        })
         .min_by_key(|path| path.components().count())
         .with_context(|| format!("the package has no program {file}"))
 }

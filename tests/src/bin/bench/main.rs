@@ -1,1 +1,68 @@
-fn main() {}
+//! The benchmark: the agent beside its peers, on the same work in the same run.
+//!
+//! It prints Markdown. `docs/performance.md` explains each part.
+#![expect(clippy::cast_precision_loss, reason = "counts become figures")]
+
+mod churn;
+mod crowd;
+mod figures;
+mod hanging;
+mod kernel_time;
+mod round_trips;
+mod scale;
+mod stand;
+mod storm;
+mod usage;
+
+use std::fs;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use webhook_trace_lab::{roles, sandbox};
+
+#[derive(Parser)]
+#[command(name = "cargo xtask bench")]
+struct Arguments {
+    /// By default all, which takes about twenty minutes.
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    RoundTrips,
+    KernelTime,
+    Storm,
+    Hanging,
+    Scale,
+    Unrelated,
+    Churn,
+}
+
+fn main() -> Result<()> {
+    roles::play_if_asked();
+    let Arguments { parts } = Arguments::parse();
+    sandbox::enter()?;
+    let processor = fs::read_to_string("/proc/cpuinfo")?;
+    let model = processor
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    println!(
+        "{} cores of {}, Linux {}. Figures are medians, with the least and the most.",
+        std::thread::available_parallelism()?,
+        model.map_or(std::env::consts::ARCH, |(_, name)| name),
+        fs::read_to_string("/proc/sys/kernel/osrelease")?.trim()
+    );
+    let all = Part::value_variants().iter();
+    for part in all.filter(|part| parts.is_empty() || parts.contains(part)) {
+        match part {
+            Part::RoundTrips => round_trips::run(),
+            Part::KernelTime => kernel_time::run(),
+            Part::Storm => storm::run(),
+            Part::Hanging => hanging::run(),
+            Part::Scale => scale::backends(),
+            Part::Unrelated => scale::unrelated(),
+            Part::Churn => churn::run(),
+        }?;
+    }
+    Ok(())
+}

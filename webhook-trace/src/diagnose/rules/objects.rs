@@ -87,8 +87,10 @@ pub static PORT_MISSING: Rule = Rule::new(Cause::ServicePortMissing, |_, failure
 
 pub static NO_READY_ENDPOINTS: Rule =
     Rule::new(Cause::NoReadyEndpoints, claims_no_endpoints, no_endpoints).present(|case, _| {
+        // Whether a terminating endpoint gets calls depends on who picks it.
+        let is_clear = case.routable().iter().all(|endpoint| endpoint.ready);
         case.service()
-            .filter(|service| service.endpoints_known)
+            .filter(|service| service.endpoints_known && is_clear)
             .and(still(case, Symptom::NoEndpoints))
     });
 
@@ -123,12 +125,12 @@ fn claims_no_endpoints(case: &Case, failure: &Failure) -> Option<Basis> {
                 case.witness(endpoint, shift(calls.since, case.timeout()))
                     .is_ok()
             });
-            ((none_ready
+            let none_known = none_ready
                 && case
                     .service()
-                    .is_some_and(|service| service.endpoints_known))
-                || (came_later && was_watched))
-                .then_some(Basis::Inferred)
+                    .is_some_and(|service| service.endpoints_known);
+            // kube-proxy does send calls to a terminating pod, so its node must have seen none.
+            ((none_known || came_later) && was_watched).then_some(Basis::Inferred)
         }
         _ => None,
     }
@@ -151,6 +153,7 @@ fn no_endpoints(case: &Case, _: &Group) -> Account {
             .clues([observed(format!("No pod matches its selector {selects}"))])
             .fix("Scale the webhook's workload up, see why it creates no pods, or correct the Service's selector:")
             .then(case.kubectl(&["get", "deployments,replicasets,daemonsets,pods", "--show-labels"])),
+        _ if !case.routable().is_empty() => account.fix("Its only pods are terminating. Run two replicas, with a PodDisruptionBudget and maxUnavailable: 0."),
         (Some(_), _) if ready.is_some() => {
             let port = case.service_name().map(|(.., port)| port);
             let target = case.service().and_then(|service| service.ports.iter().find(|(served, _)| Some(*served) == port));

@@ -170,6 +170,14 @@ impl Start {
                     "Pod {pod} was Ready for {about}{early} before it listened on port {port}, and refused calls meanwhile."
                 )
             }
+            (None, Some(_))
+                if let (Some(first), Some(listening)) = (self.refusals.first(), self.listening) =>
+            {
+                let early = span(listening.duration_since(*first));
+                format!(
+                    "Pod {pod} was Ready for at least {early} before it listened on port {port}, and refused calls meanwhile."
+                )
+            }
             (_, Some(_)) => format!(
                 "Pod {pod} counted as Ready while it did not listen on port {port}, and refused calls until it did."
             ),

@@ -21,6 +21,7 @@ fn explain(case: &Case, group: &Group) -> Account {
         Symptom::Unreachable => format!("The dial to {places} is rejected with an error. A firewall, a missing route and a pod that has gone all do that."),
         Symptom::Refused => "A connection was refused, and not by the pods as they are now. The Service may have had no endpoint then, or a firewall rejects.".to_owned(),
         Symptom::Cut => "The webhook's end closes the connection, either during the TLS handshake or with the request outstanding.".to_owned(),
+        Symptom::HandshakeFailure => "The webhook refuses the TLS handshake. It either demands a client certificate, or has no cipher suite in common with the API server.".to_owned(),
         Symptom::CertRejected => format!("The API server rejects the certificate of {places}. Whether as untrusted, expired or misnamed is not known."),
         Symptom::FailedAtOnce if network::doubt(case, failure).is_none() => {
             "Calls fail at once, and no failure reaches the webhook's node. That is no silent drop: suspect a proxy, a tunnel that is down, an address that the control plane will not dial, or a firewall that rejects.".to_owned()

@@ -70,8 +70,12 @@ fn phrases() -> Vec<(String, Symptom)> {
             Symptom::ClientCertRequired,
         ),
         (
-            r"remoteerror:tls:(?:protocolversionnotsupported|handshakefailure|insufficientsecuritylevel|noapplicationprotocol|internalerror|unrecognizedname)|tls:serverselectedunsupportedprotocolversion",
+            r"remoteerror:tls:(?:protocolversionnotsupported|insufficientsecuritylevel|noapplicationprotocol|internalerror|unrecognizedname)|tls:serverselectedunsupportedprotocolversion",
             Symptom::TlsIncompatible,
+        ),
+        (
+            r"remoteerror:tls:handshakefailure",
+            Symptom::HandshakeFailure,
         ),
         (
             r"x509:certificatesignedbyunknownauthority",

@@ -1,0 +1,122 @@
+//! The time that programs spend on unrelated traffic, by the kernel's own account.
+
+use anyhow::Result;
+use webhook_trace_lab::bpf;
+use webhook_trace_lab::cgroup_program::Hook;
+
+use crate::figures::{Rounds, table};
+use crate::round_trips::take_turns;
+use crate::stand::{OTHER_PORT, SHARED_PORT, Stand, Tool};
+
+const ROUNDS: usize = 7;
+const CONNECTIONS: u32 = 10_000;
+const DROPS: u32 = 50_000;
+
+pub fn run() -> Result<()> {
+    let _timing = bpf::time_runs()?;
+    packets()?;
+    tracepoints()
+}
+
+fn is_on_packets(program_type: u64) -> bool {
+    program_type == u64::from(Hook::INGRESS.0)
+}
+
+fn is_on_tracepoints(program_type: u64) -> bool {
+    !is_on_packets(program_type) && program_type != u64::from(Hook::CONNECT4.0)
+}
+
+/// For each stand, how often those programs ran during `work`, and for how many nanoseconds.
+fn during<const N: usize>(
+    measured: [(&Stand, fn(u64) -> bool); N],
+    work: impl FnOnce() -> Result<()>,
+) -> Result<[(f64, f64); N]> {
+    let read = || {
+        measured
+            .iter()
+            .map(|(stand, which)| stand.usage().runs(which))
+            .collect::<Result<Vec<_>>>()
+    };
+    let before = read()?;
+    work()?;
+    let after = read()?;
+    Ok(std::array::from_fn(|at| {
+        (after[at].0 - before[at].0, after[at].1 - before[at].1)
+    }))
+}
+
+fn packets() -> Result<()> {
+    let stands = [Stand::start(Tool::Empty)?, Stand::start(Tool::Agent)?];
+    table(
+        "Unrelated packets, in ns a run",
+        &["Port", "Empty program", "webhook-trace", "Ratio"],
+    );
+    for (port, name) in [
+        (OTHER_PORT, "No webhook's"),
+        (SHARED_PORT, "Shared with a webhook"),
+    ] {
+        let [mut empty, mut agent] = [(); 2].map(|()| Rounds::default());
+        for _ in 0..ROUNDS {
+            let measured = stands.each_ref().map(|stand| (stand, is_on_packets as _));
+            let [a, b] = during(measured, || take_turns(&stands, port, 64).map(drop))?;
+            empty.0.push(a.1 / a.0);
+            agent.0.push(b.1 / b.0);
+        }
+        println!(
+            "| {name} | {empty:.1} | {agent:.1} | {:.2} |",
+            agent.over(&empty)
+        );
+    }
+    Ok(())
+}
+
+/// Tracepoints fire for the whole kernel, so both tools see the very same connections.
+fn tracepoints() -> Result<()> {
+    let (agent, peer) = (Stand::start(Tool::Agent)?, Stand::start(Tool::Tcpstates)?);
+    let rule = format!(
+        "table inet wall {{\nchain input {{\ntype filter hook input priority filter;\ntcp dport {} drop\n}}\n}}",
+        OTHER_PORT + 1
+    );
+    agent.node.host.net.nft(&rule)?;
+    let measured = [
+        (&agent, is_on_tracepoints as _),
+        (&agent, (|_| true) as _),
+        (&peer, is_on_tracepoints as fn(u64) -> bool),
+    ];
+    let headings = [
+        "Each",
+        "webhook-trace's tracepoints",
+        "tcpstates",
+        "Ratio",
+        "All of webhook-trace's programs",
+    ];
+    table(
+        "Unrelated connections and drops, in ns of kernel time",
+        &headings,
+    );
+    let works: [(_, u32, &dyn Fn() -> Result<()>); 3] = [
+        ("Connection", CONNECTIONS, &|| {
+            agent.connect_often(OTHER_PORT, CONNECTIONS)
+        }),
+        ("Connection to a shared port", CONNECTIONS, &|| {
+            agent.connect_often(SHARED_PORT, CONNECTIONS)
+        }),
+        ("Dial whose SYN is dropped", DROPS, &|| {
+            agent.flood(OTHER_PORT + 1, DROPS)
+        }),
+    ];
+    for (name, times, work) in works {
+        let mut each = [(); 3].map(|()| Rounds::default());
+        for _ in 0..ROUNDS {
+            for (rounds, (_, nanoseconds)) in each.iter_mut().zip(during(measured, work)?) {
+                rounds.0.push(nanoseconds / f64::from(times));
+            }
+        }
+        let [ours, all, theirs] = each;
+        println!(
+            "| {name} | {ours} | {theirs} | {:.2} | {all} |",
+            ours.over(&theirs)
+        );
+    }
+    Ok(())
+}
