@@ -70,7 +70,7 @@ fn a_fault_appears_and_heals(cluster: &Cluster) -> Result<()> {
         let fault = Fault::NetworkDrops.inject(&installed.pods[0])?;
         top.wait_for(&["1 broken", "dropped in network", "×"])?;
         top.press("\r")?;
-        top.wait_for(&["[network]", "× likely here", "security group"])?;
+        top.wait_for(&["[network]", "× likely here", "NACL"])?;
         top.press("G")?;
         top.wait_until("both sides", |screen| {
             words(screen, "syn_timeout").ends_with(&["nothing", "seen", "webhook-7d9f-a"])
@@ -118,7 +118,7 @@ fn one_bad_pod_stands_out(cluster: &Cluster) -> Result<()> {
         top.wait_until("each pod's status", |screen| {
             let status = |pod: &str| {
                 words(screen, &format!("└ webhook-7d9f-{pod}"))
-                    .get(1)
+                    .first()
                     .copied()
             };
             ["a", "b", "c"].map(status) == ["healthy", "healthy", "broken"].map(Some)

@@ -93,7 +93,7 @@ fn it_waits_for_the_ca_bundle_and_a_ready_endpoint(cluster: &Cluster) -> Result<
 fn ignore_and_loopback_do_not_fool_it(cluster: &Cluster) -> Result<()> {
     let mut setup = Setup::with_pods([PodSpec::new(Tls::default()).listening(Listen::OnLoopback)]);
     setup.webhook.failure_policy = "Ignore";
-    cluster.install("wait-loopback", &setup)?;
+    let _installed = cluster.install("wait-loopback", &setup)?;
     let desk = Desk::new(&cluster.lab, &cluster.agents)?;
     let finished = desk.run("wait", &["wait-loopback", "--timeout=6s", "--stable=0"])?;
     ends(

@@ -78,8 +78,8 @@ pub struct AnswerCount {
 #[derive(Clone, Copy, Debug)]
 #[repr(u32)]
 pub enum Cell {
-    /// Non-zero while the agent knows that a deadline is waiting.
-    SweepArmed,
+    /// The earliest deadline that the agent has been told of since its last sweep, or zero.
+    NextSweep,
     /// Records that did not fit the ring buffer. Counters stay exact.
     RingFull,
     /// Connections that did not fit the flow table.

@@ -6,6 +6,9 @@ use crate::address::Address;
 
 const ADDRESS_BITS: u32 = 18;
 
+/// The start of an IP packet, as it is on the wire: enough for IPv6 and the ports.
+pub type Glimpse = [u32; 11];
+
 /// May say yes to an address that nobody watches, never no to one that is watched.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -47,6 +50,19 @@ impl Filter {
     pub fn has_address(&self, address: &Address) -> bool {
         self.has(address.ip[3], address.port as u16)
     }
+
+    /// Turns away plain TCP between addresses that nobody watches, before any careful parsing.
+    #[inline(always)]
+    pub fn may_concern(&self, glimpse: &Glimpse) -> bool {
+        const TCP: u8 = 6;
+        let word = |at: usize| u32::from_be(glimpse[at]);
+        let (source, destination, ports) = match (word(0) >> 24) as u8 {
+            0x45 if (word(2) >> 16) as u8 == TCP => (word(3), word(4), word(5)),
+            0x60..=0x6f if (word(1) >> 8) as u8 == TCP => (word(5), word(9), word(10)),
+            _ => return true,
+        };
+        self.has(destination, ports as u16) || self.has(source, (ports >> 16) as u16)
+    }
 }
 
 #[inline(always)]
@@ -69,5 +85,38 @@ mod tests {
         assert!(!filter.has_port(444) && !filter.has_wire_port(444_u16.to_be()));
         let strays = (1_000..101_000).filter(|&n| filter.has_address(&pod(n)));
         assert!(strays.count() < 1_000);
+    }
+
+    #[test]
+    fn a_glimpse_turns_away_only_unrelated_tcp() {
+        let mut filter = Filter::zeroed();
+        filter.add(&Address::v4(7, 443));
+        let concerns = |words: Glimpse| filter.may_concern(&words.map(u32::to_be));
+        let v4 = |protocol: u32, from, to, ports| {
+            [
+                0x45 << 24,
+                0,
+                protocol << 16,
+                from,
+                to,
+                ports,
+                0,
+                0,
+                0,
+                0,
+                0,
+            ]
+        };
+        let v6 = |protocol: u32, from, to, ports| {
+            [0x6a << 24, protocol << 8, 0, 0, 0, from, 0, 0, 0, to, ports]
+        };
+        for packet in [v4, v6] {
+            assert!(concerns(packet(6, 1, 7, 443)) && concerns(packet(6, 7, 1, 443 << 16)));
+            assert!(!concerns(packet(6, 1, 8, 443)) && !concerns(packet(6, 7, 1, 443)));
+            assert!(
+                concerns(packet(17, 1, 8, 4789)),
+                "a tunnel may carry anything"
+            );
+        }
     }
 }

@@ -78,12 +78,14 @@ pub struct OutcomeRecord {
 #[repr(C)]
 pub struct ListenRecord {
     pub time: u64,
+    /// Of the process that did it: the inode of its directory.
+    pub cgroup: u64,
     /// As `/proc/PID/net/tcp` shows it.
     pub inode: u32,
     pub listening: u32,
 }
 
-/// A deadline is waiting, so the agent should sweep. The three records differ in size.
+/// The agent should sweep at this time. The three records differ in size.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct SweepRecord(pub u64);

@@ -60,7 +60,8 @@ pub fn target(address: &Address, netns: u32) -> Option<Target> {
     (netns == setting!(node_netns) || !address.is_loopback()).then_some(target)
 }
 
-#[inline(never)]
+/// Counts a flow that finds no room.
+#[inline(always)]
 pub fn create(
     key: u64,
     side: Side,
@@ -68,16 +69,23 @@ pub fn create(
     netns: u32,
     now: u64,
 ) -> Option<&'static mut Flow> {
-    const EXISTS: i32 = -17;
-    match insert_zeroed(&FLOWS, &key) {
-        Ok(()) => {}
-        // Another CPU has just done the same.
-        Err(EXISTS) => return None,
-        Err(_) => {
-            report::add(Cell::FlowsFull);
-            return None;
-        }
+    let flow = try_create(key, side, target, netns, now);
+    // If it is there, another CPU has just done the same.
+    if flow.is_none() && get(key).is_none() {
+        report::add(Cell::FlowsFull);
     }
+    flow
+}
+
+#[inline(never)]
+pub fn try_create(
+    key: u64,
+    side: Side,
+    target: &Target,
+    netns: u32,
+    now: u64,
+) -> Option<&'static mut Flow> {
+    insert_zeroed(&FLOWS, &key).ok()?;
     let flow = get(key)?;
     flow.origin.opened = now;
     flow.origin.side = side;

@@ -5,8 +5,10 @@
 
 use core::mem::{MaybeUninit, size_of};
 
-use aya_ebpf::helpers::generated::{bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel};
-use webhook_trace_common::{address::Address, caller::ProcessName, packet::Bytes};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_cgroup_id, bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel,
+};
+use webhook_trace_common::{address::Address, caller::ProcessName, filter::Glimpse, packet::Bytes};
 
 use crate::maps::setting;
 
@@ -27,6 +29,13 @@ pub fn now() -> u64 {
     unsafe { bpf_ktime_get_ns() }
 }
 
+/// Of the calling process.
+#[inline(always)]
+pub fn cgroup() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_current_cgroup_id() }
+}
+
 /// `T` is always made of integers.
 #[inline(always)]
 fn read<T: Copy>(base: u64, offset: u32) -> T {
@@ -43,6 +52,59 @@ fn read<T: Copy>(base: u64, offset: u32) -> T {
 #[inline(always)]
 pub fn address_of<T>(pointer: *const T) -> u64 {
     read((&raw const pointer) as u64, 0)
+}
+
+/// A tracepoint's argument, whose type the verifier knows. Its own fields can be loaded with no
+/// helper call, which is what keeps the early exits cheap.
+#[derive(Clone, Copy)]
+pub struct Argument(pub *const u8);
+
+impl Argument {
+    /// `offset` must be a setting, so that the verifier sees a constant.
+    #[inline(always)]
+    fn load<T: Copy>(self, offset: u32) -> T {
+        // SAFETY: the verifier checks the field against the type, and makes a fault read as zero.
+        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    }
+
+    /// Of a socket, as are the next three. In network byte order.
+    #[inline(always)]
+    pub fn remote_port(self) -> u16 {
+        self.load(setting!(offsets.sock_remote_port))
+    }
+
+    /// It is a field of the `inet_sock` around the socket, and so takes a helper.
+    #[inline(always)]
+    pub fn local_port(self) -> u16 {
+        read(self.0 as u64, setting!(offsets.sock_local_port))
+    }
+
+    #[inline(always)]
+    pub fn cookie(self) -> u64 {
+        self.load(setting!(offsets.sock_cookie))
+    }
+
+    /// The last word of the local address.
+    #[inline(always)]
+    pub fn local_word(self) -> u32 {
+        u32::from_be(
+            if u32::from(self.load::<u16>(setting!(offsets.sock_family))) == AF_INET {
+                self.load(setting!(offsets.sock_local_v4))
+            } else {
+                read(self.0 as u64, setting!(offsets.sock_local_v6) + 12)
+            },
+        )
+    }
+
+    /// Of a packet: the first bytes from its network header on, whether or not it is that long.
+    #[inline(always)]
+    pub fn first_bytes(self) -> Glimpse {
+        let network = self.load::<u16>(setting!(offsets.skb_network_header));
+        read(
+            read(self.0 as u64, setting!(offsets.skb_head)),
+            network.into(),
+        )
+    }
 }
 
 /// The name of the calling process, whatever its thread is called.
@@ -87,12 +149,12 @@ impl Sock {
 
     /// In network byte order, as is the next.
     #[inline(always)]
-    pub fn local_port(self) -> u16 {
+    fn local_port(self) -> u16 {
         read(self.0, setting!(offsets.sock_local_port))
     }
 
     #[inline(always)]
-    pub fn remote_port(self) -> u16 {
+    fn remote_port(self) -> u16 {
         read(self.0, setting!(offsets.sock_remote_port))
     }
 

@@ -23,20 +23,22 @@ use crate::{
 pub fn publish(flow: &mut Flow) {
     flow.publish(&mut Maps);
     if flow.schedule.due != 0 {
-        arm_sweep();
+        arm_sweep(flow.schedule.due);
     }
 }
 
-/// The agent sleeps while no deadline is waiting.
+/// The agent sleeps until the earliest deadline that it has been told of.
 #[inline(always)]
-fn arm_sweep() {
-    let Some(armed) = CELLS.get_ptr_mut(Cell::SweepArmed as u32) else {
+fn arm_sweep(due: u64) {
+    let Some(told) = CELLS.get_ptr_mut(Cell::NextSweep as u32) else {
         return;
     };
     // SAFETY: array elements live as long as the map. A race only sends a second record.
     unsafe {
-        if *armed == 0 && RECORDS.output::<SweepRecord>(SweepRecord(0), 0).is_ok() {
-            *armed = 1;
+        if due < (*told).wrapping_sub(1)
+            && RECORDS.output::<SweepRecord>(SweepRecord(due), 0).is_ok()
+        {
+            *told = due;
         }
     }
 }

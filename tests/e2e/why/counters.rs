@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use webhook_trace_lab::agent::Agent;
-use webhook_trace_lab::cluster::{Lab, NodeId};
+use webhook_trace_lab::cluster::NodeId;
 use webhook_trace_lab::fault::Fault;
 use webhook_trace_lab::relay::Relay;
 use webhook_trace_lab::roles::review::Handler;
@@ -184,11 +183,7 @@ fn calls_that_fail_at_once_were_not_dropped(cluster: &Cluster) -> Result<()> {
 }
 
 fn two_api_servers_behind_one_address(_: &Site) -> Result<()> {
-    let lab = Lab::start("two-api-servers", Mode::Aggregator.options())?;
-    let cluster = Cluster {
-        agents: Agent::start_everywhere(&lab, &[])?,
-        lab,
-    };
+    let cluster = Cluster::start("two-api-servers", Mode::Aggregator.options())?;
     let lab = &cluster.lab;
     let second = lab.start_replica()?;
     let net = &lab.node(NodeId::Cp).host.net;

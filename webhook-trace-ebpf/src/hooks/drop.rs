@@ -11,7 +11,7 @@ use webhook_trace_common::{
 
 use crate::{
     flows,
-    kernel::{Skb, address_of, now},
+    kernel::{Argument, Skb, address_of, now},
     maps::{DROP_CLASSES, FILTER, REFUSALS, setting},
     report,
 };
@@ -46,7 +46,9 @@ fn observe(context: &BtfTracePointContext) -> Option<()> {
         Some(&class) if has_reasons => class,
         _ => DropClass::OTHER,
     };
-    if class == DropClass::HARMLESS {
+    let filter = FILTER.get(0)?;
+    if class == DropClass::HARMLESS || !filter.may_concern(&Argument(context.arg(0)).first_bytes())
+    {
         return None;
     }
     let mut dropped = Dropped {
@@ -61,7 +63,6 @@ fn observe(context: &BtfTracePointContext) -> Option<()> {
     if !dropped.segment.read_tunnelled(&headers) {
         return None;
     }
-    let filter = FILTER.get(0)?;
     let to_webhook = filter.has_address(&dropped.segment.destination);
     let is_syn = dropped.segment.is_syn();
     let from_webhook = !is_syn && filter.has_address(&dropped.segment.source);

@@ -171,7 +171,12 @@ fn caller_flow(
     if inbound {
         return None;
     }
-    let flow = flows::create(cookie, Side::Caller, &target, netns, now())?;
+    // A dial that found no room was counted at `connect()`, and each of its SYNs comes here.
+    let flow = if is_dialing {
+        flows::try_create(cookie, Side::Caller, &target, netns, now())?
+    } else {
+        flows::create(cookie, Side::Caller, &target, netns, now())?
+    };
     flow.socket = sock.0;
     flow.origin.dialed = dialed;
     flow.origin.connection = sock.own_initial_seq();

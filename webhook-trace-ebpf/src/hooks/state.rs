@@ -7,7 +7,7 @@ use webhook_trace_common::{address::Address, record::ListenRecord};
 
 use crate::{
     flows,
-    kernel::{Sock, address_of, now, state},
+    kernel::{Argument, Sock, address_of, cgroup, now, state},
     maps::{FILTER, RECORDS},
     report,
 };
@@ -15,13 +15,17 @@ use crate::{
 #[btf_tracepoint(function = "inet_sock_set_state")]
 pub fn wt_state(context: BtfTracePointContext) -> i32 {
     let (old, new): (u32, u32) = (context.arg(1), context.arg(2));
-    let sock = || Sock(address_of(context.arg::<*const u8>(0)));
+    let argument = Argument(context.arg(0));
     if old == state::LISTEN && new == state::CLOSE || new == state::LISTEN {
-        listener_changed(sock(), new == state::LISTEN);
+        listener_changed(Sock(address_of(argument.0)), new == state::LISTEN);
     } else if new == state::SYN_SENT {
-        dialing(sock());
+        let cookie = argument.cookie();
+        if cookie != 0 {
+            dialing(Sock(address_of(argument.0)), cookie);
+        }
     } else if new == state::CLOSE || new == state::FIN_WAIT1 {
-        closing(sock(), new == state::CLOSE);
+        // A socket that is still dialling is no webhook's.
+        closing(argument, new == state::CLOSE, old != state::SYN_SENT);
     }
     0
 }
@@ -34,6 +38,7 @@ fn listener_changed(sock: Sock, listening: bool) {
     }
     let record = ListenRecord {
         time: now(),
+        cgroup: cgroup(),
         inode: sock.inode(),
         listening: listening.into(),
     };
@@ -41,11 +46,7 @@ fn listener_changed(sock: Sock, listening: bool) {
 }
 
 #[inline(never)]
-fn dialing(sock: Sock) {
-    let cookie = sock.cookie();
-    if cookie == 0 {
-        return;
-    }
+fn dialing(sock: Sock, cookie: u64) {
     let Some(flow) = flows::get(cookie) else {
         return;
     };
@@ -65,21 +66,24 @@ fn dialing(sock: Sock) {
 }
 
 #[inline(always)]
-fn closing(sock: Sock, closed: bool) {
+fn closing(argument: Argument, closed: bool, may_be_webhooks: bool) {
     let Some(filter) = FILTER.get(0) else {
         return;
     };
-    if filter.has_wire_port(sock.remote_port()) {
-        caller_closing(sock, closed);
+    let cookie = argument.cookie();
+    if cookie != 0 && filter.has_wire_port(argument.remote_port()) {
+        caller_closing(Sock(address_of(argument.0)), cookie, closed);
     }
-    if closed && filter.has_wire_port(sock.local_port()) {
-        webhook_closed(sock);
+    if closed
+        && may_be_webhooks
+        && filter.has(argument.local_word(), u16::from_be(argument.local_port()))
+    {
+        webhook_closed(Sock(address_of(argument.0)));
     }
 }
 
 #[inline(never)]
-fn caller_closing(sock: Sock, closed: bool) {
-    let cookie = sock.cookie();
+fn caller_closing(sock: Sock, cookie: u64, closed: bool) {
     let Some(flow) = flows::get(cookie) else {
         return;
     };

@@ -95,7 +95,7 @@ async fn status(
     let mut tracer = tracer.lock();
     tracer.drain();
     if !tracer.listeners.is_fresh() {
-        tracer.scan_listeners().map_err(internal)?;
+        tracer.scan_listeners(true).map_err(internal)?;
     }
     let mut status = tracer.status().map_err(internal)?;
     if let Some(name) = &parameters.name {

@@ -84,6 +84,7 @@ pub async fn run(config: Config, kube: &KubeOptions) -> Result<()> {
     let mut loaded = Loaded::new(config.sensor)?;
     let (drop_reasons, logger) = (loaded.drop_reasons.clone(), loaded.logger.take());
     let sensor = loaded.attach(&cgroup)?;
+    sensor::release_memory();
     let log = state
         .as_ref()
         .map(|state| (state.history_path(), config.state_limit));

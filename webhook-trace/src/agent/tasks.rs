@@ -6,14 +6,16 @@ use anyhow::{Result, bail};
 use aya_log::EbpfLogger;
 use tokio::{
     task::yield_now,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{state::StateDir, tracer::Shared};
-use crate::{cluster::Watcher, sensor};
+use crate::{
+    cluster::Watcher,
+    sensor::{self, Clock},
+};
 
-/// Reading in batches costs far less than waking for each record.
-const DRAIN_PAUSE: Duration = Duration::from_millis(10);
+/// The least time between two sweeps.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 const SCAN_INTERVAL: Duration = Duration::from_millis(250);
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
@@ -44,16 +46,29 @@ pub(super) async fn run(
     Ok(())
 }
 
+/// Reading in batches costs far less than waking for each record. The pause between two batches
+/// grows while they are small, and shrinks before they could fill the ring buffer.
 async fn drain(tracer: &Shared) -> Result<Infallible> {
+    const SHORTEST: Duration = Duration::from_millis(5);
+    const LONGEST: Duration = Duration::from_millis(40);
+    /// A fifth of what the ring buffer holds.
+    const BATCH: usize = 4096;
     let records = tracer.lock().sensor.readiness()?;
     loop {
-        let mut ready = records.readable().await?;
-        let emptied = tracer.lock().drain();
-        if emptied {
-            ready.clear_ready();
-            sleep(DRAIN_PAUSE).await;
-        } else {
-            yield_now().await;
+        records.readable().await?.clear_ready();
+        let mut pause = SHORTEST;
+        loop {
+            let count = tracer.lock().drain();
+            pause = match count {
+                0 => break,
+                1..BATCH => LONGEST.min(pause * 5 / 4),
+                _ => SHORTEST.max(pause / 2),
+            };
+            if count < 2 * BATCH {
+                sleep(pause).await;
+            } else {
+                yield_now().await;
+            }
         }
     }
 }
@@ -62,14 +77,26 @@ async fn sweep(tracer: &Shared) -> Result<Infallible> {
     /// Their events must fit the ring buffer.
     const BETWEEN_DRAINS: usize = 1024;
     let wakers = tracer.lock().wakers.clone();
-    let mut waiting = false;
+    let mut next = wakers.next_sweep.subscribe();
     loop {
-        if !waiting {
-            // The time-out is for flows to forget, and for a wake-up that found the ring full.
-            let _ = timeout(HOUSEKEEPING, wakers.sweep.notified()).await;
-        }
+        // With no deadline, there are still flows to forget, and a record may have found the ring full.
+        let latest = Instant::now() + HOUSEKEEPING;
         sleep(SWEEP_INTERVAL).await;
+        loop {
+            let left = |due: u64| Duration::from_nanos(due.saturating_sub(Clock::now().monotonic));
+            let due = next
+                .borrow_and_update()
+                .map(|due| Instant::now() + left(due));
+            if timeout_at(due.map_or(latest, |due| due.min(latest)), next.changed())
+                .await
+                .is_err()
+            {
+                break;
+            }
+        }
+        wakers.next_sweep.send_replace(None);
         let due = tracer.lock().sensor.due()?;
+        due.next.into_iter().for_each(|next| wakers.sweep_at(next));
         for flows in due.flows.chunks(BETWEEN_DRAINS) {
             {
                 let mut tracer = tracer.lock();
@@ -80,7 +107,6 @@ async fn sweep(tracer: &Shared) -> Result<Infallible> {
             }
             yield_now().await;
         }
-        waiting = due.more;
     }
 }
 
@@ -118,6 +144,9 @@ async fn follow(tracer: &Shared, watcher: Option<Watcher>) -> Result<Infallible>
             first_index = Some(Instant::now());
         }
         tracer.lock().update(update)?;
+        if is_starting {
+            sensor::release_memory();
+        }
     }
 }
 
@@ -125,7 +154,7 @@ async fn scan_listeners(tracer: &Shared) -> Result<Infallible> {
     let wakers = tracer.lock().wakers.clone();
     loop {
         wakers.listeners.notified().await;
-        tracer.lock().scan_listeners()?;
+        tracer.lock().scan_listeners(false)?;
         sleep(SCAN_INTERVAL).await;
     }
 }
@@ -138,6 +167,7 @@ async fn keep_house(tracer: &Shared) -> Result<Infallible> {
         // Reading the counts frees those of backends that are gone, and dates any miss.
         tracer.tallies()?;
         tracer.losses()?;
+        sensor::release_memory();
     }
 }
 

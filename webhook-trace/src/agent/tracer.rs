@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::{
     history::History, listeners::Listeners, state::SavedIndex, status::Misses, watchlist::Watchlist,
@@ -34,9 +34,22 @@ impl Shared {
 /// Wakes the tasks that sleep while there is nothing to do.
 #[derive(Default)]
 pub(super) struct Wakers {
-    pub(super) sweep: Notify,
+    /// In monotonic time.
+    pub(super) next_sweep: watch::Sender<Option<u64>>,
     pub(super) listeners: Notify,
     pub(super) index: Notify,
+}
+
+impl Wakers {
+    pub(super) fn sweep_at(&self, due: u64) {
+        self.next_sweep.send_if_modified(|next| {
+            let is_earlier = next.is_none_or(|next| due < next);
+            if is_earlier {
+                *next = Some(due);
+            }
+            is_earlier
+        });
+    }
 }
 
 pub(super) struct Tracer {
@@ -137,12 +150,12 @@ impl Tracer {
         Ok(())
     }
 
-    /// Moves what is in the ring buffer into the history. Returns false if more is waiting.
-    pub(super) fn drain(&mut self) -> bool {
+    /// Moves what is in the ring buffer into the history, and returns how many records that was.
+    pub(super) fn drain(&mut self) -> usize {
         let clock = Clock::now();
-        let emptied = self.sensor.drain(MOST_RECORDS, |record| match record {
+        let count = self.sensor.drain(MOST_RECORDS, |record| match record {
             Record::Outcome(record) => {
-                let time = clock.at(record.time);
+                let time = clock.nanos_at(record.time);
                 self.watchlist.attribute(record, |observation| {
                     self.history.add_observation(time, observation);
                 });
@@ -151,15 +164,15 @@ impl Tracer {
                 self.listeners.note(record, &clock);
                 self.wakers.listeners.notify_one();
             }
-            Record::Sweep => self.wakers.sweep.notify_one(),
+            Record::Sweep(due) => self.wakers.sweep_at(due),
         });
         self.history.announce();
-        emptied
+        count
     }
 
-    pub(super) fn scan_listeners(&mut self) -> Result<()> {
+    pub(super) fn scan_listeners(&mut self, is_asked: bool) -> Result<()> {
         // A pod that no object places on this node is known to be ours only once it is found.
-        if self.listeners.scan(&self.watchlist.maybe_local()) {
+        if self.listeners.scan(&self.watchlist.maybe_local(), is_asked) {
             self.apply()?;
         }
         for change in self.watchlist.note_listeners(|ip| self.listeners.of(ip)) {

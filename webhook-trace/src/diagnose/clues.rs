@@ -175,12 +175,12 @@ fn probed(case: &Case, group: &Group) -> Option<Clue> {
 }
 
 fn counted(case: &Case, group: &Group) -> Option<Clue> {
-    let calls = case
-        .calls
-        .as_ref()
-        .filter(|calls| calls.total.failed > 0 || calls.total.worked > 0)?;
+    let was_traced = group.connections().next().is_some();
+    let calls = case.calls.as_ref();
+    let calls =
+        calls.filter(|calls| calls.total.failed > 0 || calls.total.worked > 0 || was_traced)?;
     let mut clue = calls.clue(case.now());
-    if calls.total.failed == 0 && group.connections().next().is_some() {
+    if calls.total.failed == 0 && was_traced {
         clue.text
             .push_str(". A failed dial is not a failed call: calls take any free connection");
     }

@@ -9,7 +9,7 @@ use super::{
     connection::{self, Connection},
     rules,
 };
-use crate::model::{CallerKind, Endpoint, PastedError, Side, Symptom};
+use crate::model::{CallerKind, Endpoint, PastedError, Side, Stage, Symptom};
 
 /// The far side reports some outcomes up to one sweep later than the caller does.
 const SETTLING: SignedDuration = SignedDuration::from_millis(500);
@@ -163,8 +163,18 @@ fn drop_halves(case: &Case, connections: &mut Vec<Connection>) {
 /// Behind a masquerading overlay a scraper looks like the API server. Other sources can tell.
 fn is_api_servers(case: &Case, connection: &Connection) -> bool {
     // Another Service may lead to the same pod, and have been the one that was called.
-    let is_certain =
-        *connection.caller() == CallerKind::ApiServer && connection.main().shared_with.is_empty();
+    let main = connection.main();
+    // The webhook's side goes by the address, which other clients on that host have too. Past the
+    // dial, the API server's own failure would be in counters that were read afterwards.
+    let settled = shift(connection.ended(), SETTLING);
+    let mut replicas = case.evidence.replicas.iter();
+    let can_be_checked = main.caller.process.is_none()
+        && main.side == Side::Webhook
+        && main.stage != Stage::Connect
+        && replicas.all(|replica| replica.latest.time > settled);
+    let is_certain = *connection.caller() == CallerKind::ApiServer
+        && main.shared_with.is_empty()
+        && !can_be_checked;
     if is_certain || !case.facts.errors.is_empty() {
         return true;
     }

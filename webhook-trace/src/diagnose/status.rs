@@ -58,6 +58,7 @@ fn has_working_rest(case: &Case, verdicts: &[Verdict]) -> bool {
     rest.iter().any(|&endpoint| {
         case.wire.last_success(Some(endpoint.address)).is_some()
             || case.probe_passed(Some(endpoint))
+            || case.wire.was_probed(Some(endpoint.address), case.start())
             || (some_worked && case.wire.beside(endpoint.address).is_none())
     })
 }

@@ -102,7 +102,7 @@ impl Api {
         Ok(self.list(namespace, &only).await?.pop())
     }
 
-    /// On a connection of its own, so that a load balancer picks a replica anew.
+    /// It closes its connection, so that a load balancer can pick another replica for the next.
     pub async fn metrics(&self) -> Result<String, Unread> {
         match self.raw("/metrics", 256 << 20).await? {
             (StatusCode::OK, body) => body,

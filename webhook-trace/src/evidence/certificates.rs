@@ -24,7 +24,7 @@ impl Sources {
             limit: Some(0),
             ..Query::default()
         };
-        let (answers, _) = readings::read(&agents.unwrap_or_default(), &query).await;
+        let (answers, missing) = readings::read(&agents.unwrap_or_default(), &query).await;
         let (reached, answers): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
         let mut evidence = self.blank(question);
         evidence.backends = objects.backends;
@@ -32,6 +32,7 @@ impl Sources {
             let name = &facts.backend.name;
             facts.certificates = fetch(name, holders(name, &reached, &answers)).await;
         }
+        (evidence.agents, evidence.agents_missing) = (answers, missing);
         Ok(evidence)
     }
 }

@@ -72,3 +72,37 @@ pub fn narrow(evidence: &mut Evidence, question: &Question) {
         .collect();
     add_errors(&mut evidence.backends, question, false);
 }
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    const FORMAT_1: &str = include_str!("../../tests/formats/evidence-v1.json");
+
+    /// Saved during the demo: five incidents and a healthy webhook.
+    pub fn sample() -> Evidence {
+        parse(FORMAT_1.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn format_1_opens_whole() {
+        let stored: serde_json::Value = serde_json::from_str(FORMAT_1).unwrap();
+        assert_eq!(serde_json::json!(sample()), stored);
+    }
+
+    #[test]
+    fn says_what_is_wrong_with_another_file() {
+        for (text, advice) in [
+            (&FORMAT_1[..FORMAT_1.len() / 2], "not a whole file"),
+            ("{\"version\": 1, \"backends\": []}", "not a whole file"),
+            ("{\"version\": 2}", "it has format 2"),
+        ] {
+            assert!(
+                parse(text.as_bytes())
+                    .unwrap_err()
+                    .to_string()
+                    .contains(advice)
+            );
+        }
+    }
+}

@@ -34,7 +34,16 @@ impl Sources {
         meanwhile: impl AsyncFnOnce(&[Agent]),
     ) -> Result<Evidence> {
         let began = Instant::now();
-        let (api, mut objects) = match self.objects(question).await {
+        // These scrapes get new connections, and so perhaps other replicas than later ones do.
+        let mut replicas = Vec::new();
+        let (first_look, objects) = join!(
+            async {
+                let looked = counters::look(self.api.as_ref().ok()?, &mut replicas, 1).await;
+                Some((looked, began.elapsed() < SETTLE))
+            },
+            self.objects(question),
+        );
+        let (api, mut objects) = match objects {
             Ok(objects) => (self.api.as_ref().ok(), objects),
             Err(why) if self.agents.addresses.is_empty() && question.errors.is_empty() => {
                 bail!("{why}")
@@ -42,11 +51,22 @@ impl Sources {
             Err(why) => (None, Objects::unread(&why)),
         };
 
-        let (mut replicas, expected) = (Vec::new(), objects.cluster.api_server_count());
+        let expected = objects.cluster.api_server_count();
         let counting = api.filter(|_| !objects.backends.is_empty());
         let scope = objects.scope();
-        let (counted, agents, ()) = join!(
-            async { Some(counters::look(counting?, &mut replicas, expected).await) },
+        let (uncounted, agents, ()) = join!(
+            async {
+                match (counting?, first_look?) {
+                    (_, (Err(why), _)) => Some(why),
+                    (api, (Ok(()), was_quick)) => {
+                        if was_quick || replicas.len() < expected {
+                            let _ =
+                                counters::look(&api.within(SETTLE), &mut replicas, expected).await;
+                        }
+                        None
+                    }
+                }
+            },
             async {
                 let agents = self.find_agents(api, scope.as_ref()).await;
                 meanwhile(agents.as_deref().unwrap_or_default()).await;
@@ -54,7 +74,7 @@ impl Sources {
             },
             probe_paths(api.filter(|_| question.probe), &mut objects.backends),
         );
-        if let Some(Err(why)) = &counted {
+        if let Some(why) = &uncounted {
             objects.blind_spots.push(counters::blind_spot(why));
         }
         let agents = agents.unwrap_or_else(|why| {

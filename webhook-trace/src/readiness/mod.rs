@@ -27,7 +27,7 @@ use crate::{
         live::objects::{Followed, follow},
         path_probe,
     },
-    model::{Backend, BackendEvidence, Endpoint},
+    model::{Backend, BackendEvidence, Endpoint, Evidence},
 };
 
 const PAUSE: Duration = Duration::from_millis(300);
@@ -172,7 +172,15 @@ impl Waiter<'_> {
 
     /// Returns what could not be checked. After a defect, only a good certificate will do.
     async fn check_certificates(&self, was_defective: &mut bool) -> Result<Vec<String>, Obstacle> {
-        let evidence = self.sources.certificates(self.question).await;
+        // An agent may be a moment behind, or busy.
+        let mut evidence = self.sources.certificates(self.question).await;
+        for _ in 0..2 {
+            if !evidence.as_ref().is_ok_and(could_tell_more) {
+                break;
+            }
+            sleep(PAUSE).await;
+            evidence = self.sources.certificates(self.question).await;
+        }
         let evidence = evidence.map_err(|why| Pending(format!("the API server: {why}")))?;
         let mut notes = Vec::new();
         for facts in &evidence.backends {
@@ -182,16 +190,12 @@ impl Waiter<'_> {
                     "a certificate that the API server accepts: {defect}"
                 )));
             }
-            let is_unchecked = |endpoint: &&Endpoint| {
-                let mut served = facts.certificates.iter();
-                !served.any(|served| served.endpoint == endpoint.address && served.error.is_none())
-            };
-            let unchecked = list(ready(&facts.backend).filter(is_unchecked).map(place));
+            let unchecked = list(unchecked(facts).map(place));
             let error = facts
                 .certificates
                 .iter()
                 .find_map(|served| served.error.as_deref());
-            let why = error.unwrap_or("that takes an agent on its node");
+            let why = error.unwrap_or("no agent on its node was read");
             match (unchecked.is_empty(), *was_defective) {
                 (true, _) => {}
                 (false, true) => {
@@ -208,6 +212,24 @@ impl Waiter<'_> {
 
 fn ready(backend: &Backend) -> impl Iterator<Item = &Endpoint> {
     backend.endpoints.iter().filter(|endpoint| endpoint.ready)
+}
+
+fn unchecked(facts: &BackendEvidence) -> impl Iterator<Item = &Endpoint> {
+    ready(&facts.backend).filter(|endpoint| {
+        let mut served = facts.certificates.iter();
+        !served.any(|served| served.endpoint == endpoint.address && served.error.is_none())
+    })
+}
+
+fn could_tell_more(evidence: &Evidence) -> bool {
+    let has_agents = !(evidence.agents.is_empty() && evidence.agents_missing.is_empty());
+    has_agents
+        && evidence
+            .backends
+            .iter()
+            .flat_map(unchecked)
+            .next()
+            .is_some()
 }
 
 /// Has the API server dial every ready endpoint.

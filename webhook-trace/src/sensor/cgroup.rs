@@ -2,6 +2,7 @@
 
 use std::{
     fs, io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -14,6 +15,13 @@ const HOST_MOUNT: &str =
 
 #[derive(Clone, Debug)]
 pub struct Cgroup(PathBuf);
+
+pub struct Member {
+    /// Zero if it is outside our PID namespace.
+    pub pid: u32,
+    /// As the programs name the cgroup that it is in.
+    pub cgroup: u64,
+}
 
 impl Cgroup {
     /// `in_pod` makes it an error to see less than the node: the agent would be ready and blind.
@@ -64,17 +72,19 @@ impl Cgroup {
 
     pub fn holds_only_us(&self) -> bool {
         let ours = [std::process::id(), std::os::unix::process::parent_id()];
-        let processes = self.processes();
+        let processes: Vec<_> = self.processes().iter().map(|member| member.pid).collect();
         processes.contains(&ours[0]) && processes.iter().all(|pid| *pid != 0 && ours.contains(pid))
     }
 
     /// Every process in the tree. One outside our PID namespace is listed as 0.
-    pub fn processes(&self) -> Vec<u32> {
+    pub fn processes(&self) -> Vec<Member> {
         let mut processes = Vec::new();
         let mut directories = vec![self.0.clone()];
         while let Some(directory) = directories.pop() {
             let listed = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
-            processes.extend(listed.lines().filter_map(|pid| pid.parse::<u32>().ok()));
+            let cgroup = fs::metadata(&directory).map_or(0, |directory| directory.ino());
+            let pids = listed.lines().filter_map(|pid| pid.parse().ok());
+            processes.extend(pids.map(|pid| Member { pid, cgroup }));
             let entries = fs::read_dir(directory).into_iter().flatten().flatten();
             let children =
                 entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));

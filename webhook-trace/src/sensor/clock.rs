@@ -26,10 +26,12 @@ impl Clock {
     }
 
     pub fn at(&self, monotonic: u64) -> Timestamp {
+        Timestamp::from_nanosecond(self.nanos_at(monotonic)).unwrap_or(self.wall)
+    }
+
+    /// Since the epoch. Far cheaper than a timestamp, which matters in a storm.
+    pub fn nanos_at(&self, monotonic: u64) -> i128 {
         let ahead = monotonic.wrapping_sub(self.monotonic).cast_signed();
-        let time = self
-            .wall
-            .checked_add(jiff::SignedDuration::from_nanos(ahead));
-        time.unwrap_or(self.wall)
+        self.wall.as_nanosecond() + i128::from(ahead)
     }
 }

@@ -36,8 +36,8 @@ use crate::model::Hook;
 pub enum Record<'a> {
     Outcome(&'a OutcomeRecord),
     Listen(&'a ListenRecord),
-    /// A deadline is waiting.
-    Sweep,
+    /// A deadline, in monotonic time.
+    Sweep(u64),
 }
 
 /// Dropping it, or the process ending in any way, detaches everything: nothing is pinned.
@@ -62,21 +62,21 @@ impl Sensor {
         readiness(&self.records)
     }
 
-    /// Hands over up to `most` records. Returns false if more may be waiting.
-    pub fn drain(&mut self, most: usize, mut handle: impl FnMut(Record<'_>)) -> bool {
-        for _ in 0..most {
+    /// Hands over up to `most` records, and returns how many there were.
+    pub fn drain(&mut self, most: usize, mut handle: impl FnMut(Record<'_>)) -> usize {
+        for count in 0..most {
             let Some(bytes) = self.records.next() else {
-                return true;
+                return count;
             };
             if let Ok(record) = bytemuck::checked::try_from_bytes(&bytes) {
                 handle(Record::Outcome(record));
             } else if let Ok(record) = bytemuck::try_from_bytes(&bytes) {
                 handle(Record::Listen(record));
-            } else if bytes.len() == size_of::<SweepRecord>() {
-                handle(Record::Sweep);
+            } else if let Ok(SweepRecord(due)) = bytemuck::try_from_bytes(&bytes) {
+                handle(Record::Sweep(*due));
             }
         }
-        false
+        most
     }
 
     /// The counts of every key that `keep` wants. The others are deleted.
@@ -102,6 +102,15 @@ impl Sensor {
     /// Runs that the kernel skipped because the same program was already running on that CPU.
     pub fn skipped_runs(&self) -> u64 {
         self.programs.skipped_runs()
+    }
+}
+
+/// Gives back what parsing the kernel's types or listing a large cluster has left in the heap.
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only memory that is free.
+    unsafe {
+        nix::libc::malloc_trim(0);
     }
 }
 

@@ -8,18 +8,18 @@ use super::{Clock, Sensor, load::EXPIRE, maps};
 
 pub struct Due {
     pub flows: Vec<u64>,
-    /// Some flow has a deadline still to come.
-    pub more: bool,
+    /// The earliest deadline that is still to come.
+    pub next: Option<u64>,
 }
 
 impl Sensor {
     pub fn due(&mut self) -> Result<Due> {
         // Disarm first: a deadline set from here on sends a new record.
-        self.maps.cells.set(Cell::SweepArmed as u32, 0, 0)?;
+        self.maps.cells.set(Cell::NextSweep as u32, 0, 0)?;
         let now = Clock::now().monotonic;
         let mut due = Due {
             flows: Vec::new(),
-            more: false,
+            next: None,
         };
         maps::for_each(&self.maps.flows, |&key, flow| {
             // A flow that a program is still filling in has no schedule yet.
@@ -29,8 +29,8 @@ impl Sensor {
             };
             if (1..=now).contains(&next) {
                 due.flows.push(key);
-            } else {
-                due.more |= flow.schedule.due != 0;
+            } else if flow.schedule.due != 0 {
+                due.next = Some(due.next.map_or(next, |earlier| earlier.min(next)));
             }
         })?;
         Ok(due)

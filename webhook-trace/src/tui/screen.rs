@@ -1,7 +1,7 @@
 //! The terminal, and the thread that draws on it and reads its keys.
 
 use std::{
-    io,
+    io, panic,
     sync::{Arc, mpsc},
     thread::{self, JoinHandle},
     time::Duration,
@@ -10,7 +10,11 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use ratatui::{
     DefaultTerminal,
-    crossterm::event::{self, Event, KeyEventKind},
+    crossterm::{
+        cursor,
+        event::{self, Event, KeyEventKind},
+        execute,
+    },
 };
 use tokio::sync::watch;
 
@@ -32,6 +36,12 @@ impl Screen {
     pub fn open(has_colour: bool) -> Result<Self> {
         let signalled = catch_signals()?;
         let terminal = ratatui::try_init().context("cannot use this terminal. Try --once")?;
+        // ratatui's own hook leaves the cursor to a destructor, which an abort never runs.
+        let hook = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            let _ = execute!(io::stdout(), cursor::Show);
+            hook(panic);
+        }));
         let (snapshots, incoming) = mpsc::channel();
         let (is_open, open) = watch::channel(());
         let drawing = thread::spawn(move || {

@@ -9,12 +9,9 @@ mod save;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{HashMap, VecDeque},
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{collections::VecDeque, path::PathBuf, sync::Arc};
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
@@ -42,7 +39,8 @@ enum Body {
 struct Entry {
     /// The cursor. It grows across restarts too, because each run starts from the wall clock.
     seq: u64,
-    time: Timestamp,
+    /// In nanoseconds since the epoch.
+    time: i128,
     body: Body,
 }
 
@@ -72,7 +70,7 @@ impl History {
     pub(super) fn open(narrator: Narrator, log: Option<(PathBuf, u64)>) -> Self {
         let mut history = Self {
             narrator,
-            queues: HashMap::new(),
+            queues: HashMap::default(),
             len: 0,
             first_seq: 0,
             last_seq: Timestamp::now().as_nanosecond().try_into().unwrap_or(0),
@@ -85,7 +83,7 @@ impl History {
         history.log = log.and_then(|(path, limit)| {
             Log::open(path, limit, |head, span| {
                 history.last_seq = history.last_seq.max(head.seq);
-                let (seq, time, body) = (head.seq, head.time, Body::Saved(span));
+                let (seq, time, body) = (head.seq, head.time.as_nanosecond(), Body::Saved(span));
                 history.push((head.backend.into(), head.class), Entry { seq, time, body });
             })
         });
@@ -95,7 +93,7 @@ impl History {
         history
     }
 
-    pub(super) fn add_observation(&mut self, time: Timestamp, observation: Observation) {
+    pub(super) fn add_observation(&mut self, time: i128, observation: Observation) {
         let class = if observation.is_failure() {
             Class::Failure
         } else {
@@ -111,7 +109,7 @@ impl History {
     pub(super) fn add_change(&mut self, change: Change) {
         self.add(
             (change.backend.as_str().into(), Class::Change),
-            change.time,
+            change.time.as_nanosecond(),
             Body::Changed(change.into()),
         );
     }
@@ -127,7 +125,7 @@ impl History {
         self.latest.subscribe()
     }
 
-    fn add(&mut self, key: (Arc<str>, Class), time: Timestamp, body: Body) {
+    fn add(&mut self, key: (Arc<str>, Class), time: i128, body: Body) {
         self.last_seq += 1;
         let seq = self.last_seq;
         self.push(key, Entry { seq, time, body });

@@ -29,7 +29,7 @@ impl Selection {
             .limit
             .map_or(0, |limit| queue.entries.len().saturating_sub(limit));
         let entries = queue.entries.range(queue.after(after).max(within_limit)..);
-        entries.filter(|entry| entry.time >= self.since && self.may_want(entry))
+        entries.filter(|entry| entry.time >= self.since.as_nanosecond() && self.may_want(entry))
     }
 
     /// A saved entry's names are known only once it is read.
@@ -113,7 +113,10 @@ impl History {
 
     pub(super) fn line(&self, entry: &Entry) -> Option<Line> {
         let (event, change) = match &entry.body {
-            Body::Observed(observation) => (self.narrator.event(entry.time, observation), None),
+            Body::Observed(observation) => {
+                let time = Timestamp::from_nanosecond(entry.time).ok()?;
+                (self.narrator.event(time, observation), None)
+            }
             Body::Changed(change) => (None, Some(Change::clone(change))),
             Body::Saved(span) => {
                 return serde_json::from_slice(&self.log.as_ref()?.read(*span)?).ok();

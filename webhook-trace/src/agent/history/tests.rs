@@ -34,7 +34,7 @@ fn refuse(history: &mut History, backend: &str, connections: std::ops::Range<u32
             is_untranslated: true,
             sharing: None,
         };
-        history.add_observation(Timestamp::now(), observation);
+        history.add_observation(Timestamp::now().as_nanosecond(), observation);
     }
 }
 

@@ -4,11 +4,12 @@ mod endpoint;
 mod slots;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
+use foldhash::HashMap;
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use webhook_trace_common::{address::Address, record::OutcomeRecord, target::Slot};
@@ -94,7 +95,7 @@ impl Watchlist {
             api_server_networks,
             api_servers: BTreeSet::new(),
             host_ips: HashSet::new(),
-            backends: HashMap::new(),
+            backends: HashMap::default(),
             slots: Slots::default(),
         }
     }

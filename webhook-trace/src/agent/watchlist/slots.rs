@@ -1,11 +1,12 @@
 //! Gives each set of backends that share an address a number, under which the kernel counts.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashSet},
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
+use foldhash::HashMap;
 use webhook_trace_common::{
     target::{Slot, Target},
     tls::hello::name_hash,
@@ -61,7 +62,7 @@ impl Slots {
         backends: &HashMap<Arc<str>, Watched>,
         host_ips: &HashSet<IpAddr>,
     ) -> Plan {
-        let mut at: HashMap<SocketAddr, (Vec<&Watched>, u32)> = HashMap::new();
+        let mut at: HashMap<SocketAddr, (Vec<&Watched>, u32)> = HashMap::default();
         for backend in backends.values().filter(|backend| backend.left.is_none()) {
             let services = backend
                 .service_addresses

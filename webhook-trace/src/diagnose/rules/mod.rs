@@ -213,6 +213,22 @@ impl<'a> Group<'a> {
     }
 }
 
+#[cfg(test)]
+#[test]
+fn every_cause_has_its_section_in_the_manual() {
+    let manual = include_str!("../../../../docs/causes.md");
+    let others = [Cause::BootstrapDeadlock, Cause::Unexplained];
+    let causes: Vec<_> = RULES
+        .iter()
+        .map(|rule| &rule.cause)
+        .chain(&others)
+        .collect();
+    for cause in &causes {
+        assert!(manual.contains(&format!("### `{cause}`\n")), "{cause}");
+    }
+    assert_eq!(manual.matches("### `").count(), causes.len());
+}
+
 /// A rule's words.
 #[derive(Default)]
 pub struct Account {

@@ -101,7 +101,8 @@ fn first_line(row: &Row, columns: &Columns, is_selected: bool, is_expanded: bool
     } else {
         ("", BOLD)
     };
-    let status = format!("{indent}{}", row.status);
+    let margin = if row.parent.is_some() { " " } else { "" };
+    let status = format!("{margin}{}", row.status);
     let mut spans = vec![
         Span::raw(format!("{}{fold} ", if is_selected { '>' } else { ' ' })),
         cell(&status, LEAD - 3, paint::of_status(row.status)),
@@ -151,7 +152,14 @@ fn second_line(row: &Row, columns: &Columns) -> Line<'static> {
         .width
         .saturating_sub(indent + policy.len() + cause.as_ref().map_or(0, String::len) + 3);
     line.push_span(Span::styled(
-        cut(&row.related, room.min(44)) + &cut(&policy, columns.width),
+        cut(
+            &row.related,
+            if row.finding.is_some() {
+                room.min(44)
+            } else {
+                room
+            },
+        ) + &cut(&policy, columns.width),
         FAINT,
     ));
     let remark = match (row.finding, row.status) {
