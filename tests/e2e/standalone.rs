@@ -97,7 +97,8 @@ fn ignores_a_twin_on_the_same_kernel(site: &Site) -> Result<()> {
     ];
     let (busy_agent, idle_agent) = (busy.agent(&targets)?, idle.agent(&targets)?);
     busy.0.host.net.nft(
-        "table inet wall {\nchain output {\ntype filter hook output priority filter;\ntcp dport 8444 drop\n}\n}",
+        "table inet wall {\nchain output {\ntype filter hook output priority filter;\ntcp dport \
+         8444 drop\n}\n}",
     )?;
     for (_, address) in targets {
         busy.dial(address, Action::Connect)?;

@@ -146,7 +146,8 @@ fn no_btf(site: &Site) -> Result<()> {
 
 fn cgroup_v1_only(site: &Site) -> Result<()> {
     // Such a machine has a tmpfs here, with a directory for each controller.
-    let prepare = "umount /sys/fs/cgroup; mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir cpu memory";
+    let prepare = "umount /sys/fs/cgroup; mount -t tmpfs none /sys/fs/cgroup; cd /sys/fs/cgroup; \
+                   mkdir cpu memory";
     unfit_node(site, prepare, "", "cgroup v2", &["mount", "--cgroup"])
 }
 

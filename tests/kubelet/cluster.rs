@@ -157,7 +157,8 @@ impl Cluster {
                 .try_for_each(|&id| self.lab.node(id).host.net.nft(script))
         };
         nft(&format!(
-            "table ip outage {{ chain c {{ type filter hook {hook} priority raw; {rule} drop; }}; }}"
+            "table ip outage {{ chain c {{ type filter hook {hook} priority raw; {rule} drop; }}; \
+             }}"
         ))?;
         let result = work();
         nft("delete table ip outage")?;

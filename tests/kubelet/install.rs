@@ -43,8 +43,8 @@ pub fn every_node_serves_metrics_with_all_hooks_attached(cluster: &Cluster) -> R
 pub fn agents_reach_the_api_server_with_no_service_address(cluster: &Cluster) -> Result<()> {
     let host = format!("--set=apiServer.host={}", NodeId::Cp.address(Family::V4));
     // The other values that change the agent's arguments or its role ride along.
-    let others = "--set=agent.conversionWebhooks=true,agent.certificateProbe=false,\
-                  apiServer.cidrs={10.10.1.0/24},maxUnavailable=100%";
+    let others = "--set=agent.conversionWebhooks=true,agent.certificateProbe=false,apiServer.\
+                  cidrs={10.10.1.0/24},maxUnavailable=100%";
     let service = format!("ip daddr {}", Family::V4.kubernetes_service());
     cluster.while_dropping(&NodeId::ALL, "output", &service, || {
         cluster.install(&[&host, others])?;
@@ -64,7 +64,8 @@ pub fn values_for_other_platforms_are_valid_and_mistakes_are_not(cluster: &Clust
         |values: &str| cluster.admin("helm", &["template", &chart, elsewhere, "--set", values]);
     let file = cluster.lab.site.dir.join("rendered.yaml");
     for values in [
-        "security.privileged=true,priorityClassName=,image.pullSecrets={registry},podLabels.team=sre",
+        "security.privileged=true,priorityClassName=,image.pullSecrets={registry},podLabels.\
+         team=sre",
         "security.seccompProfile.type=Unconfined,security.seLinuxOptions.type=spc_t",
         "access.probers[0].kind=User,access.probers[0].name=prober,agent.extraArgs={--no-probe}",
     ] {

@@ -67,7 +67,8 @@ impl Filter {
 
 #[inline(always)]
 fn address_bit(last_word: u32, port: u16) -> usize {
-    let word = u64::from(last_word) << 16 | u64::from(port);
+    // Neighbouring addresses differ by one here, which is what this multiplier spreads best.
+    let word = u64::from(port) << 32 | u64::from(last_word);
     (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - ADDRESS_BITS)) as usize
 }
 

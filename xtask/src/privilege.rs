@@ -39,7 +39,8 @@ impl Root {
         for (bit, name) in NEEDED {
             ensure!(
                 mask & (1 << bit) != 0,
-                "{WHY}, and root lacks {name} here. Use a privileged container or a virtual machine"
+                "{WHY}, and root lacks {name} here. Use a privileged container or a virtual \
+                 machine"
             );
         }
         Ok(root)

@@ -57,7 +57,8 @@ pub fn expect_silence(agent: &Agent, backend: &str, side: Side) -> Result<()> {
     let attempts = agent.metrics()?.count("connection_attempts_total", &labels);
     ensure!(
         counted.is_empty() && events.is_empty() && attempts == 0,
-        "{} is not on the {} side of {backend}, yet has {attempts} attempts, {counted:?} and {events:#?}",
+        "{} is not on the {} side of {backend}, yet has {attempts} attempts, {counted:?} and \
+         {events:#?}",
         agent.node.name(),
         side.name()
     );

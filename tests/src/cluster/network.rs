@@ -78,7 +78,8 @@ fn tunnel(node: &Node, options: &Options) -> Result<()> {
     let mac = |node: NodeId| format!("02:00:00:00:02:0{}", node.subnet());
     let peers = || NodeId::ALL.into_iter().filter(|&peer| peer != node.id);
     let mut commands = vec![format!(
-        "link add vxlan0 address {} up type vxlan id 1 local {} dev eth0 dstport {VXLAN_PORT} nolearning",
+        "link add vxlan0 address {} up type vxlan id 1 local {} dev eth0 dstport {VXLAN_PORT} \
+         nolearning",
         mac(node.id),
         node.id.address(underlay),
     )];
@@ -130,8 +131,8 @@ pub fn plug_pod(node: &Node, host: u8, options: &Options) -> Result<Netns> {
     let (link, subnet, mtu) = (pod_link(host), node.id.subnet(), pod_mtu(options));
     // The MAC follows from the address, so a pod that reuses one is reachable at once.
     let mut outside = vec![format!(
-        "link add {link} mtu {mtu} up type veth peer name eth0 mtu {mtu} \
-         address 02:00:00:01:0{subnet}:{host:02x} netns {}",
+        "link add {link} mtu {mtu} up type veth peer name eth0 mtu {mtu} address \
+         02:00:00:01:0{subnet}:{host:02x} netns {}",
         pod.path()
     )];
     let mut inside = vec!["link set eth0 up".to_owned()];

@@ -145,8 +145,8 @@ fn converse(mut stream: Stream, pod: &str) -> Result<()> {
         };
         let last = handler == Handler::AllowAndClose;
         let response = format!(
-            "HTTP/1.1 {status}\r\nContent-Type: application/json\r\nConnection: {}\r\n\
-             Content-Length: {}\r\n\r\n{body}",
+            "HTTP/1.1 {status}\r\nContent-Type: application/json\r\nConnection: \
+             {}\r\nContent-Length: {}\r\n\r\n{body}",
             if last { "close" } else { "keep-alive" },
             body.len(),
         );

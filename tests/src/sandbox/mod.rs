@@ -34,8 +34,8 @@ static SCRATCH: OnceLock<Scratch> = OnceLock::new();
 pub fn enter() -> Result<()> {
     ensure!(
         geteuid().is_root(),
-        "the lab needs root to create namespaces and load eBPF programs. \
-         Use `cargo xtask test` or `cargo xtask demo`, which ask for it"
+        "the lab needs root to create namespaces and load eBPF programs. Use `cargo xtask test` \
+         or `cargo xtask demo`, which ask for it"
     );
     ensure!(
         std::fs::read_dir("/proc/self/task")?.count() == 1,
@@ -56,7 +56,8 @@ pub fn enter() -> Result<()> {
     };
 
     unshare(CloneFlags::CLONE_NEWPID).context(
-        "cannot create a PID namespace. The lab needs CAP_SYS_ADMIN: in a container, run it privileged",
+        "cannot create a PID namespace. The lab needs CAP_SYS_ADMIN: in a container, run it \
+         privileged",
     )?;
     if let Some(init) = fork()? {
         let code = exit_code_of(init, Some(init));

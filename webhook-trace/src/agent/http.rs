@@ -36,7 +36,8 @@ pub(super) fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
     };
     listen().map_err(|error| match error.kind() {
         io::ErrorKind::AddrInUse => anyhow!(
-            "cannot listen on {address}: the port is in use, perhaps by another agent. Stop that, or choose another with {flag}"
+            "cannot listen on {address}: the port is in use, perhaps by another agent. Stop that, \
+             or choose another with {flag}"
         ),
         _ => anyhow!("cannot listen on {address}: {error}. Choose another address with {flag}"),
     })

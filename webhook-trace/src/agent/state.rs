@@ -47,7 +47,8 @@ impl StateDir {
                 }));
             }
             Ok((Err(TryLockError::WouldBlock), _)) => bail!(
-                "the state directory {} is locked by another agent. Stop that one, or choose another with --state-dir",
+                "the state directory {} is locked by another agent. Stop that one, or choose \
+                 another with --state-dir",
                 path.display()
             ),
             Ok((Err(TryLockError::Error(error)), _)) | Err(error) => error,

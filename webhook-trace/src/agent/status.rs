@@ -63,7 +63,11 @@ impl Tracer {
     fn blind_spots(&self) -> Vec<String> {
         let mut texts = [self.sensor.blind_spots(), &self.cluster_blind_spots].concat();
         if self.listeners.is_blind {
-            texts.push("the agent is not in the host's PID namespace (hostPID), so pods' listeners go unseen".to_owned());
+            texts.push(
+                "the agent is not in the host's PID namespace (hostPID), so pods' listeners go \
+                 unseen"
+                    .to_owned(),
+            );
         }
         if self.unwatched > 0 {
             texts.push(format!(

@@ -136,7 +136,8 @@ async fn explain_silence(agents: &[Agent], args: &Args) -> Result<()> {
         let unknown = format!("no agent knows a webhook, configuration or backend named {name:?}");
         if !args.follow {
             bail!(
-                "{unknown}. `kubectl get mutatingwebhookconfigurations,validatingwebhookconfigurations` lists some"
+                "{unknown}. `kubectl get \
+                 mutatingwebhookconfigurations,validatingwebhookconfigurations` lists some"
             );
         }
         tell("warning", &format!("{unknown} yet"));

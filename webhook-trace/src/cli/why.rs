@@ -64,7 +64,8 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
     {
         tell(
             "error",
-            "the text of --error is larger than 16 MiB. Pass only the lines around the error, as `grep -A3 'failed calling webhook'` prints them",
+            "the text of --error is larger than 16 MiB. Pass only the lines around the error, as \
+             `grep -A3 'failed calling webhook'` prints them",
         );
         return Ok(WRONG_USAGE.into());
     }

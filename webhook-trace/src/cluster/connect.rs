@@ -45,7 +45,11 @@ impl KubeOptions {
         // Callers have their own deadlines, and to a probe a 503 is the answer.
         config.default_retry = false;
         Client::try_from(config).map_err(|error| {
-            anyhow!("cannot use the kubeconfig's credentials: {}. Check that `kubectl version` works with it", describe(&error))
+            anyhow!(
+                "cannot use the kubeconfig's credentials: {}. Check that `kubectl version` works \
+                 with it",
+                describe(&error)
+            )
         })
     }
 
@@ -54,7 +58,8 @@ impl KubeOptions {
         if files.is_empty() {
             if in_pod() {
                 return Config::incluster().context(
-                    "cannot use this pod's service account. Set automountServiceAccountToken, or pass --kubeconfig",
+                    "cannot use this pod's service account. Set automountServiceAccountToken, or \
+                     pass --kubeconfig",
                 );
             }
             bail!("there is no kubeconfig. Pass --kubeconfig or set KUBECONFIG");
@@ -66,7 +71,8 @@ impl KubeOptions {
             .join(", ");
         let unusable = |error: kube::config::KubeconfigError| {
             anyhow!(
-                "cannot use the kubeconfig {shown}: {}. Correct it, or pass another with --kubeconfig",
+                "cannot use the kubeconfig {shown}: {}. Correct it, or pass another with \
+                 --kubeconfig",
                 causes(&error)
             )
         };
@@ -94,11 +100,13 @@ impl KubeOptions {
             Some(name) if contexts.contains(&name) => {}
             Some(name) if !name.is_empty() => {
                 bail!(
-                    "the kubeconfig {shown} has no context {name:?} ({known}). Choose one with --context"
+                    "the kubeconfig {shown} has no context {name:?} ({known}). Choose one with \
+                     --context"
                 );
             }
             _ => bail!(
-                "the kubeconfig {shown} has no current context ({known}). Choose one with --context"
+                "the kubeconfig {shown} has no current context ({known}). Choose one with \
+                 --context"
             ),
         }
         let options = KubeConfigOptions {

@@ -154,7 +154,8 @@ where
         let remedy = match code {
             401 => "The API server does not accept these credentials: renew them".to_owned(),
             403 => format!(
-                "Grant list and watch on {plural}, as the ClusterRole in deploy/webhook-trace.yaml does"
+                "Grant list and watch on {plural}, as the ClusterRole in \
+                 deploy/webhook-trace.yaml does"
             ),
             _ => "Tracing goes on, and so do retries".to_owned(),
         };

@@ -12,19 +12,31 @@ use crate::model::{KnownFrom, Side, Symptom};
 pub fn list(case: &Case, verdicts: &[Verdict], strangers: usize) -> Vec<String> {
     let mut spots = Vec::new();
     if case.facts.known_from == KnownFrom::ForeignError {
-        spots.push("This cluster has no such webhook, so this rests on the error's text alone. Is it the right context?".to_owned());
+        spots.push(
+            "This cluster has no such webhook, so this rests on the error's text alone. Is it the \
+             right context?"
+                .to_owned(),
+        );
     } else {
         agents(case, &mut spots);
     }
     if case.facts.known_from == KnownFrom::History {
-        spots.push("Its objects: no configuration names this backend any more, so this is the agents' history alone".to_owned());
+        spots.push(
+            "Its objects: no configuration names this backend any more, so this is the agents' \
+             history alone"
+                .to_owned(),
+        );
     }
     counters(case, verdicts, &mut spots);
     if verdicts
         .iter()
         .any(|verdict| verdict.standing() == Standing::Undated)
     {
-        spots.push("Whether it still fails: nothing dates the failure. Add --probe, or run this while the write is being retried".to_owned());
+        spots.push(
+            "Whether it still fails: nothing dates the failure. Add --probe, or run this while \
+             the write is being retried"
+                .to_owned(),
+        );
     }
     if case
         .facts
@@ -32,11 +44,18 @@ pub fn list(case: &Case, verdicts: &[Verdict], strangers: usize) -> Vec<String> 
         .iter()
         .any(|error| error.reason.symptom == Symptom::Cancelled)
     {
-        spots.push("The pasted `context canceled` means that the API server's own client left, or that another webhook denied the request. It says nothing of this webhook".to_owned());
+        spots.push(
+            "The pasted `context canceled` means that the API server's own client left, or that \
+             another webhook denied the request. It says nothing of this webhook"
+                .to_owned(),
+        );
     }
     if strangers > 0 {
         let connections = count(strangers, "failed connection");
-        spots.push(format!("Left out: {connections} from an unidentified client, as the API server shows no such failure"));
+        spots.push(format!(
+            "Left out: {connections} from an unidentified client, as the API server shows no such \
+             failure"
+        ));
     }
     if !case.facts.probes.is_empty() && case.facts.certificates.is_empty() {
         spots.push(
@@ -74,14 +93,26 @@ fn agents(case: &Case, spots: &mut Vec<String>) {
         missing.map(|(name, error)| format!("The agent on {name} did not answer: {error}")),
     );
     if evidence.agents.is_empty() {
-        spots.push("The wire: no agent was read. One on the webhook's node would tell a firewall from a slow handler, show what listens in the pod, and fetch the served certificate".to_owned());
+        spots.push(
+            "The wire: no agent was read. One on the webhook's node would tell a firewall from a \
+             slow handler, show what listens in the pod, and fetch the served certificate"
+                .to_owned(),
+        );
         return;
     }
     if !views.iter().any(|view| view.agent.status.runs_api_server) && !case.sees_callers(case.now())
     {
-        spots.push("The caller's side: no agent watches this backend beside the API server, so a call that never arrives shows only in its counters, a pasted error or --probe".to_owned());
+        spots.push(
+            "The caller's side: no agent watches this backend beside the API server, so a call \
+             that never arrives shows only in its counters, a pasted error or --probe"
+                .to_owned(),
+        );
     } else if !case.sees_callers(case.now()) {
-        spots.push("Part of the caller's side: not every API server has an agent beside it that misses nothing".to_owned());
+        spots.push(
+            "Part of the caller's side: not every API server has an agent beside it that misses \
+             nothing"
+                .to_owned(),
+        );
     }
     let routable = case.routable();
     let unwatched = routable
@@ -140,7 +171,8 @@ fn counters(case: &Case, verdicts: &[Verdict], spots: &mut Vec<String>) {
     let shared = listed(shared.map(|gate| &gate.webhook.name));
     if !shared.is_empty() {
         spots.push(format!(
-            "The API server's counters for {shared}: a webhook of another backend has the same name"
+            "The API server's counters for {shared}: a webhook of another backend has the same \
+             name"
         ));
     }
     let Some(calls) = &case.calls else {

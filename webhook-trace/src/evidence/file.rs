@@ -49,7 +49,8 @@ fn parse(bytes: &[u8]) -> Result<Evidence> {
             version: EVIDENCE_VERSION,
         } => serde_json::from_str(text).context(ADVICE),
         Versioned { version } => bail!(
-            "it has format {version}, and this release reads {EVIDENCE_VERSION}. Use the release that saved it, or a newer one"
+            "it has format {version}, and this release reads {EVIDENCE_VERSION}. Use the release \
+             that saved it, or a newer one"
         ),
     }
 }

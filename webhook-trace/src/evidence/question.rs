@@ -22,7 +22,8 @@ impl Question {
     pub fn ensure_found(&self, evidence: &Evidence) -> Result<()> {
         match &self.name {
             Some(name) if evidence.backends.is_empty() => bail!(
-                "there is no webhook, configuration or backend named {name:?}. Leave the name out to see all that there are"
+                "there is no webhook, configuration or backend named {name:?}. Leave the name out \
+                 to see all that there are"
             ),
             _ => Ok(()),
         }

@@ -28,7 +28,8 @@ impl Cgroup {
     pub fn find(chosen: Option<&Path>, in_pod: bool) -> Result<Self> {
         if in_pod && chosen.is_none() {
             bail!(
-                "in a pod, {USUAL} holds only this container, so the agent would see nothing. {HOST_MOUNT}"
+                "in a pod, {USUAL} holds only this container, so the agent would see nothing. \
+                 {HOST_MOUNT}"
             );
         }
         let cgroup = Self::at(chosen.unwrap_or(Path::new(USUAL)))?;
@@ -45,7 +46,8 @@ impl Cgroup {
         let shown = path.display();
         let found = kind(path).map_err(io::Error::from).map_err(|error| {
             anyhow::anyhow!(
-                "cannot attach to {shown}: {error}. Pass the root of the cgroup v2 tree as --cgroup"
+                "cannot attach to {shown}: {error}. Pass the root of the cgroup v2 tree as \
+                 --cgroup"
             )
         })?;
         // Where both versions are mounted, v2 is one level down.
@@ -57,11 +59,13 @@ impl Cgroup {
         } else if found == CGROUP_SUPER_MAGIC || (found == TMPFS_MAGIC && path == Path::new(USUAL))
         {
             bail!(
-                "cannot attach to {shown}: it is cgroup v1. Mount cgroup v2 (mount -t cgroup2 none DIR) and pass --cgroup DIR"
+                "cannot attach to {shown}: it is cgroup v1. Mount cgroup v2 (mount -t cgroup2 \
+                 none DIR) and pass --cgroup DIR"
             )
         } else {
             bail!(
-                "cannot attach to {shown}: it is not cgroup v2. Mount cgroup v2 (mount -t cgroup2 none DIR) and pass --cgroup DIR"
+                "cannot attach to {shown}: it is not cgroup v2. Mount cgroup v2 (mount -t cgroup2 \
+                 none DIR) and pass --cgroup DIR"
             )
         }
     }

@@ -102,8 +102,9 @@ impl Loaded {
             .load(OBJECT)
             .map_err(|error| {
                 anyhow!(
-                    "cannot create the eBPF maps: {:#}. If the capabilities are there, a seccomp profile, \
-                     SELinux or kernel lockdown forbids bpf(), or the memory limit is too low",
+                    "cannot create the eBPF maps: {:#}. If the capabilities are there, a seccomp \
+                     profile, SELinux or kernel lockdown forbids bpf(), or the memory limit is \
+                     too low",
                     anyhow::Error::from(error)
                 )
             })?;
@@ -223,7 +224,8 @@ fn explain(verb: &str, what: &str, error: ProgramError) -> anyhow::Error {
         .collect();
     let end = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
     anyhow!(
-        "cannot {verb} {what}: {io_error}. Linux 5.15 or later is needed; on such a kernel, please report this:\n{end}"
+        "cannot {verb} {what}: {io_error}. Linux 5.15 or later is needed; on such a kernel, \
+         please report this:\n{end}"
     )
 }
 

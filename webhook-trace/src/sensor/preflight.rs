@@ -38,11 +38,13 @@ pub fn capabilities() -> Result<String> {
         Ok("may load and attach eBPF programs".to_owned())
     } else if nix::unistd::geteuid().is_root() {
         bail!(
-            "this process lacks {missing}. Grant what is missing: in a pod, under securityContext.capabilities.add"
+            "this process lacks {missing}. Grant what is missing: in a pod, under \
+             securityContext.capabilities.add"
         )
     } else {
         bail!(
-            "this process is not root, and lacks {missing}. Run it with sudo, or grant those capabilities"
+            "this process is not root, and lacks {missing}. Run it with sudo, or grant those \
+             capabilities"
         )
     }
 }
@@ -65,7 +67,8 @@ pub fn btf() -> Result<String> {
     match fs::metadata(btf::PATH) {
         Ok(file) if file.len() > 0 => Ok(btf::PATH.to_owned()),
         _ => bail!(
-            "the kernel's BTF is not at {}. Use a kernel built with CONFIG_DEBUG_INFO_BTF=y, and in a container make /sys visible",
+            "the kernel's BTF is not at {}. Use a kernel built with CONFIG_DEBUG_INFO_BTF=y, and \
+             in a container make /sys visible",
             btf::PATH
         ),
     }

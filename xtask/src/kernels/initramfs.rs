@@ -13,8 +13,8 @@ use crate::tools::catalog::{BUSYBOX, IPROUTE, NFTABLES};
 use crate::tree::Tree;
 
 /// In the order of loading. One that a kernel lacks is built in.
-const MODULES: &str = "veth dummy crc32c_generic libcrc32c nfnetlink nf_tables \
-                       nf_reject_ipv4 nft_reject nft_reject_ipv4";
+const MODULES: &str = "veth dummy crc32c_generic libcrc32c nfnetlink nf_tables nf_reject_ipv4 \
+                       nft_reject nft_reject_ipv4";
 
 pub fn build(kernel: &Kernel, product: &Path, tests: &Path) -> Result<PathBuf> {
     let tree = Tree::new("initramfs")?;

@@ -36,8 +36,8 @@ pub fn run() -> Result<()> {
         // The far end of the link has another address, and ignores what arrives.
         let void = Netns::create()?;
         stand.node.host.net.ip(&format!(
-            "link add void type veth peer name void netns {}\naddress add 10.10.9.2/24 dev void\nlink set void up\n\
-             neighbor add 10.10.9.1 lladdr 02:00:00:00:00:01 dev void",
+            "link add void type veth peer name void netns {}\naddress add 10.10.9.2/24 dev \
+             void\nlink set void up\nneighbor add 10.10.9.1 lladdr 02:00:00:00:00:01 dev void",
             void.path()
         ))?;
         void.ip("link set void up")?;

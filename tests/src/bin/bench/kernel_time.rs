@@ -74,7 +74,8 @@ fn packets() -> Result<()> {
 fn tracepoints() -> Result<()> {
     let (agent, peer) = (Stand::start(Tool::Agent)?, Stand::start(Tool::Tcpstates)?);
     let rule = format!(
-        "table inet wall {{\nchain input {{\ntype filter hook input priority filter;\ntcp dport {} drop\n}}\n}}",
+        "table inet wall {{\nchain input {{\ntype filter hook input priority filter;\ntcp dport \
+         {} drop\n}}\n}}",
         OTHER_PORT + 1
     );
     agent.node.host.net.nft(&rule)?;

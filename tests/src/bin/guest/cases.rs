@@ -120,7 +120,8 @@ pub fn build_network() -> Result<Netns> {
          ip route add 10.244.1.11 dev pod src 10.10.1.2
          ip link add void up type dummy
          ip route add 10.10.9.0/24 dev void
-         nft table ip node {{ chain c {{ type filter hook output priority 0; tcp dport 9004 drop; }}; }}",
+         nft table ip node {{ chain c {{ type filter hook output priority 0; tcp dport 9004 drop; \
+         }}; }}",
         pod.path()
     );
     // Not through `sh`, whose `ip` is BusyBox's own.

@@ -25,7 +25,8 @@ fn main() -> Result<ExitCode> {
     roles::play_if_asked();
     ensure!(
         fs::read_to_string("/proc/cmdline")?.contains("webhook_trace_guest"),
-        "this takes over the root cgroup and the network, so it runs only under `cargo xtask test-kernels`"
+        "this takes over the root cgroup and the network, so it runs only under `cargo xtask \
+         test-kernels`"
     );
     let cases = cases::all();
     let pod = cases::build_network()?;

@@ -62,7 +62,8 @@ fn svg(screens: &[Screen]) -> Result<String> {
     }
     let font = r#"font-family="'DejaVu Sans Mono',Menlo,Consolas,monospace" font-size="15""#;
     Ok(format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {width} {}\" {font}>\n{body}</svg>\n",
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {width} {}\" \
+         {font}>\n{body}</svg>\n",
         top - MARGIN
     ))
 }

@@ -97,7 +97,8 @@ impl Log {
             }
             Ok(Versioned { version }) if version > VERSION => {
                 tracing::warn!(
-                    "{shown} has format {version}, from a newer release. It is left alone, and no history is saved"
+                    "{shown} has format {version}, from a newer release. It is left alone, and no \
+                     history is saved"
                 );
                 return Ok(false);
             }

@@ -181,17 +181,14 @@ fn format_1_opens_whole() {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("history.jsonl"), sample).unwrap();
     let history = open(Some((directory.path(), MIB)));
-    let stored = |field: &str| -> Vec<serde_json::Value> {
-        sample
-            .lines()
-            .filter_map(|line| {
-                serde_json::from_str::<serde_json::Value>(line)
-                    .unwrap()
-                    .get(field)
-                    .cloned()
-            })
-            .collect()
-    };
+    let lines = sample
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap());
+    let mut lines: Vec<serde_json::Value> = lines.collect();
+    // One write holds each backend's entries together.
+    lines.sort_by_key(|line| line["seq"].as_u64());
+    let stored =
+        |field: &str| -> Vec<_> { lines.iter().filter_map(|line| line.get(field)).collect() };
     assert!(!stored("event").is_empty() && !stored("change").is_empty());
     assert_eq!(
         serde_json::json!(read(&history, &everything(None), 0)),

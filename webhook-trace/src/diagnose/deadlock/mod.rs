@@ -61,7 +61,10 @@ pub fn blind_spot(case: &Case) -> Option<String> {
     });
     let names = list(doubtful.map(|gate| &gate.webhook.name));
     (!names.is_empty()).then(|| {
-        format!("Whether {names} gates its own recovery: matchConditions are not evaluated, and namespaces' labels must be readable")
+        format!(
+            "Whether {names} gates its own recovery: matchConditions are not evaluated, and \
+             namespaces' labels must be readable"
+        )
     })
 }
 
@@ -96,13 +99,16 @@ impl Deadlock<'_> {
         };
         let summary = match (status.is_failing(), by_purpose.keys().next()) {
             (true, Some(Purpose::Agent)) => format!(
-                "The failing webhook also gates {gated}: the writes that would start an agent {effect}."
+                "The failing webhook also gates {gated}: the writes that would start an agent \
+                 {effect}."
             ),
             (true, _) => format!(
-                "The failing webhook gates {gated}: the writes that it needs in order to recover {effect}."
+                "The failing webhook gates {gated}: the writes that it needs in order to recover \
+                 {effect}."
             ),
             (false, _) => format!(
-                "The webhook gates {gated}. If all its pods go down, as after a reboot, those writes {effect}."
+                "The webhook gates {gated}. If all its pods go down, as after a reboot, those \
+                 writes {effect}."
             ),
         };
 
@@ -176,7 +182,11 @@ impl Deadlock<'_> {
                 ])
             })
         };
-        let mut fix = vec!["Exempt just those writes, which then go unchecked. No webhook is called for this patch:".to_owned()];
+        let mut fix = vec![
+            "Exempt just those writes, which then go unchecked. No webhook is called for this \
+             patch:"
+                .to_owned(),
+        ];
         fix.extend(commands(|patch| &patch.apply));
         fix.push(
             "Keep it, in the chart too, or an upgrade or an operator will revert it. To undo it:"

@@ -207,15 +207,34 @@ pub(super) fn clues(case: &Case, group: &Group) -> Vec<Clue> {
         .find(|(_, chain)| !defects(case, chain).is_empty())
         .or(chains.first());
     let leaf = shown.map(|(address, chain)| {
-        let Certificate { issuer, names, not_before, not_after, .. } = &chain[0];
-        let names = if names.is_empty() { "no name (only a common name)".to_owned() } else { list(names) };
+        let Certificate {
+            issuer,
+            names,
+            not_before,
+            not_after,
+            ..
+        } = &chain[0];
+        let names = if names.is_empty() {
+            "no name (only a common name)".to_owned()
+        } else {
+            list(names)
+        };
         let faults = list(defects(case, chain).into_iter().map(|defect| match defect {
             Symptom::CertExpired => "the date",
             Symptom::CertNameMismatch => "the name",
             _ => "the caBundle",
         }));
-        let verdict = if faults.is_empty() { "it passes our checks now".to_owned() } else { format!("it fails on {faults}") };
-        observed(format!("{address} serves a certificate for {names}, issued by {issuer}, valid from {} to {}: {verdict}", date(*not_before), date(*not_after)))
+        let verdict = if faults.is_empty() {
+            "it passes our checks now".to_owned()
+        } else {
+            format!("it fails on {faults}")
+        };
+        observed(format!(
+            "{address} serves a certificate for {names}, issued by {issuer}, valid from {} to {}: \
+             {verdict}",
+            date(*not_before),
+            date(*not_after)
+        ))
     });
     let mut gates = case.facts.gates.iter();
     let at_fault = shown.and_then(|(_, chain)| {
@@ -252,18 +271,32 @@ pub(super) fn clues(case: &Case, group: &Group) -> Vec<Clue> {
 const RESTART: &str =
     "If the Secret is already right, the pod still serves the old certificate: restart it.";
 
-pub static EXPIRED: Rule = Rule::new(Cause::CertExpired, |case, failure| claims(case, failure, Symptom::CertExpired), |case, group| {
-    let leaf = group.endpoints.iter().filter_map(|endpoint| served(case, endpoint)).map(|chain| &chain[0]).find(|leaf| !leaf.is_valid_at(case.now()));
-    let state = match leaf {
-        Some(leaf) if leaf.not_after < case.now() => format!("expired {}", case.ago(leaf.not_after)),
-        Some(leaf) => format!("is not valid until {}", date(leaf.not_before)),
-        None => "or its authority has expired, or is not valid yet".to_owned(),
-    };
-    Account::new(format!("The certificate of {} {state}.", group.places()))
-        .clues(clues(case, group))
-        .fix("Renew it, and update the caBundle if the authority changes. If the dates look right, check the API server's clock.")
-        .fix(RESTART)
-})
+pub static EXPIRED: Rule = Rule::new(
+    Cause::CertExpired,
+    |case, failure| claims(case, failure, Symptom::CertExpired),
+    |case, group| {
+        let leaf = group
+            .endpoints
+            .iter()
+            .filter_map(|endpoint| served(case, endpoint))
+            .map(|chain| &chain[0])
+            .find(|leaf| !leaf.is_valid_at(case.now()));
+        let state = match leaf {
+            Some(leaf) if leaf.not_after < case.now() => {
+                format!("expired {}", case.ago(leaf.not_after))
+            }
+            Some(leaf) => format!("is not valid until {}", date(leaf.not_before)),
+            None => "or its authority has expired, or is not valid yet".to_owned(),
+        };
+        Account::new(format!("The certificate of {} {state}.", group.places()))
+            .clues(clues(case, group))
+            .fix(
+                "Renew it, and update the caBundle if the authority changes. If the dates look \
+                 right, check the API server's clock.",
+            )
+            .fix(RESTART)
+    },
+)
 .present(present);
 
 pub static MISNAMED: Rule = Rule::new(
@@ -288,10 +321,23 @@ pub static MISNAMED: Rule = Rule::new(
 )
 .present(present);
 
-pub static UNTRUSTED: Rule = Rule::new(Cause::CertUntrusted, |case, failure| claims(case, failure, Symptom::CertUntrusted), |case, group| {
-    Account::new(format!("The configuration's caBundle does not vouch for the certificate of {}.", group.places()))
+pub static UNTRUSTED: Rule = Rule::new(
+    Cause::CertUntrusted,
+    |case, failure| claims(case, failure, Symptom::CertUntrusted),
+    |case, group| {
+        Account::new(format!(
+            "The configuration's caBundle does not vouch for the certificate of {}.",
+            group.places()
+        ))
         .clues(clues(case, group))
-        .fix("Put the issuer's certificate into the caBundle. Where an injector or a Helm hook does that, see why it has not run.")
-        .fix("If the caBundle is the newer of the two, the pod still serves the old certificate: restart it.")
-})
+        .fix(
+            "Put the issuer's certificate into the caBundle. Where an injector or a Helm hook \
+             does that, see why it has not run.",
+        )
+        .fix(
+            "If the caBundle is the newer of the two, the pod still serves the old certificate: \
+             restart it.",
+        )
+    },
+)
 .present(present);

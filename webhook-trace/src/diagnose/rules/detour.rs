@@ -67,17 +67,28 @@ pub static PROXY: Rule = Rule::new(Cause::ProxyDetour, claims_proxy, |case, _| {
             .server_name()
             .unwrap_or_else(|| ".svc".to_owned())
     };
-    Account::new("The API server sends the call to its HTTPS proxy, which does not get it to the webhook.")
-        .clues(settings)
-        .fix(format!("Add {exempt} to no_proxy in the API server's environment, and restart it. The name is matched, so a Service CIDR there is not enough."))
+    Account::new(
+        "The API server sends the call to its HTTPS proxy, which does not get it to the webhook.",
+    )
+    .clues(settings)
+    .fix(format!(
+        "Add {exempt} to no_proxy in the API server's environment, and restart it. The name is \
+         matched, so a Service CIDR there is not enough."
+    ))
 });
 
 pub static TUNNEL: Rule = Rule::new(
     Cause::TunnelDown,
     |_, failure| is(failure, Symptom::NoTunnel),
     |case, _| {
-        Account::new("The API server reaches the cluster through a tunnel (konnectivity), and no agent of that tunnel is connected.")
-        .fix("See why the konnectivity-agent pods are not running or cannot reach the control plane:")
+        Account::new(
+            "The API server reaches the cluster through a tunnel (konnectivity), and no agent of \
+             that tunnel is connected.",
+        )
+        .fix(
+            "See why the konnectivity-agent pods are not running or cannot reach the control \
+             plane:",
+        )
         .fix(case.command(&["kubectl", "-n", "kube-system", "get", "pods", "-o", "wide"]))
         .fix("If this webhook blocks the creation of those pods, exempt kube-system from it first.")
     },
@@ -95,30 +106,42 @@ fn claims_unroutable(_: &Case, failure: &Failure) -> Option<Basis> {
     is(failure, Symptom::AddressNotAllowed).or(has_no_route.then_some(Basis::Observed))
 }
 
-pub static UNROUTABLE: Rule = Rule::new(
-    Cause::EndpointUnroutable,
-    claims_unroutable,
-    |_, group| {
+pub static UNROUTABLE: Rule =
+    Rule::new(Cause::EndpointUnroutable, claims_unroutable, |_, group| {
         let nodes = list(
             group
                 .connections()
                 .map(|connection| &connection.main().node),
         );
         if nodes.is_empty() {
-            Account::new(format!("The control plane will not dial {}: on EKS it reaches only addresses of the VPC, and not those of an overlay network.", group.places()))
-            .fix("Run the webhook with hostNetwork: true, on a port that is free on the nodes (the kubelet has 10250), and allow that port from the control plane.")
+            Account::new(format!(
+                "The control plane will not dial {}: on EKS it reaches only addresses of the VPC, \
+                 and not those of an overlay network.",
+                group.places()
+            ))
+            .fix(
+                "Run the webhook with hostNetwork: true, on a port that is free on the nodes (the \
+                 kubelet has 10250), and allow that port from the control plane.",
+            )
         } else {
-            Account::new(format!("The caller's node {nodes} has no route to the address that it dials."))
-            .fix("Run kube-proxy and the network plugin on that node, give it a route to the Service range, or start the API server with --enable-aggregator-routing.")
+            Account::new(format!(
+                "The caller's node {nodes} has no route to the address that it dials."
+            ))
+            .fix(
+                "Run kube-proxy and the network plugin on that node, give it a route to the \
+                 Service range, or start the API server with --enable-aggregator-routing.",
+            )
         }
-    },
-);
+    });
 
 pub static UNRESOLVED: Rule = Rule::new(
     Cause::NameUnresolved,
     |_, failure| is(failure, Symptom::Unresolved),
     |_, _| {
-        Account::new("The API server cannot resolve the webhook's host name.")
-        .fix("The API server uses its host's DNS, not the cluster's. For a webhook inside the cluster use clientConfig.service instead of a URL; otherwise correct the name or its record.")
+        Account::new("The API server cannot resolve the webhook's host name.").fix(
+            "The API server uses its host's DNS, not the cluster's. For a webhook inside the \
+             cluster use clientConfig.service instead of a URL; otherwise correct the name or its \
+             record.",
+        )
     },
 );

@@ -58,18 +58,42 @@ pub static MTU: Rule = Rule::new(Cause::MtuBlackhole, claims_mtu, |_, group| {
     let clues = events.flat_map(|event| {
         transfers(event).filter_map(move |(sender, transfer)| {
             if is_stuck(transfer) && sender == event.side {
-                let Transfer { largest_retransmit_bytes: size, retransmits, unacked_bytes, .. } = transfer;
+                let Transfer {
+                    largest_retransmit_bytes: size,
+                    retransmits,
+                    unacked_bytes,
+                    ..
+                } = transfer;
                 let times = count(retransmits, "retransmission");
-                Some(format!("The {sender} made {times} of up to {size} bytes, and {unacked_bytes} bytes were never acknowledged"))
+                Some(format!(
+                    "The {sender} made {times} of up to {size} bytes, and {unacked_bytes} bytes \
+                     were never acknowledged"
+                ))
             } else {
-                transfer.gap.then(|| format!("Seen from {}: some of the {sender}'s packets arrived, and the data between them never did", event.node))
+                transfer.gap.then(|| {
+                    format!(
+                        "Seen from {}: some of the {sender}'s packets arrived, and the data \
+                         between them never did",
+                        event.node
+                    )
+                })
             }
         })
     });
-    Account::new(format!("Small packets pass between the API server and {}, and large ones are lost: typically an MTU that is too high for the path.", group.places()))
-        .clues(clues.map(observed))
-        .fix("Lower the network plugin's MTU to the smallest on the path, less its tunnel's overhead (50 bytes for VXLAN), and restart the pods.")
-        .fix("Allow ICMP \"fragmentation needed\" (ICMPv6 \"packet too big\") between the nodes. A longer timeout will not help.")
+    Account::new(format!(
+        "Small packets pass between the API server and {}, and large ones are lost: typically an \
+         MTU that is too high for the path.",
+        group.places()
+    ))
+    .clues(clues.map(observed))
+    .fix(
+        "Lower the network plugin's MTU to the smallest on the path, less its tunnel's overhead \
+         (50 bytes for VXLAN), and restart the pods.",
+    )
+    .fix(
+        "Allow ICMP \"fragmentation needed\" (ICMPv6 \"packet too big\") between the nodes. A \
+         longer timeout will not help.",
+    )
 });
 
 fn claims_reply(case: &Case, failure: &Failure) -> Option<Basis> {
@@ -111,9 +135,19 @@ fn claims_reply(case: &Case, failure: &Failure) -> Option<Basis> {
 
 pub static REPLY: Rule = Rule::new(Cause::ReplyDropped, claims_reply, |case, group| {
     let (sources, ports) = (group.sources(case), group.ports());
-    Account::new(format!("Packets reach {}, and its replies are lost on the way back: typically a stateless ACL or a missing return route.", group.places()))
-        .clues([inferred(format!("The webhook's side replied to {sources}, and no reply was acknowledged"))])
-        .fix(format!("Allow TCP from {ports} on {} to the ephemeral ports (1024-65535) of {sources}, and check the route back.", group.nodes()))
+    Account::new(format!(
+        "Packets reach {}, and its replies are lost on the way back: typically a stateless ACL or \
+         a missing return route.",
+        group.places()
+    ))
+    .clues([inferred(format!(
+        "The webhook's side replied to {sources}, and no reply was acknowledged"
+    ))])
+    .fix(format!(
+        "Allow TCP from {ports} on {} to the ephemeral ports (1024-65535) of {sources}, and check \
+         the route back.",
+        group.nodes()
+    ))
 });
 
 /// Says why it is not certain that a failed call never reached the webhook's node.
@@ -228,12 +262,19 @@ fn dropped(case: &Case, group: &Group) -> Account {
         .endpoints
         .iter()
         .any(|endpoint| case.pod(endpoint).is_some_and(|pod| !pod.host_network));
-    Account::new(format!("Packets are {fate} between {from} and {nodes}: typically a security group, NACL or cloud firewall."))
-        .clues(silence(group, from, &nodes))
-        .fix(format!("Allow TCP {ports}{not} from {sources} to {to} on {nodes}."))
-        .then(on_pod_network.then(|| {
-            "If pod traffic is tunnelled, allow the tunnel between the nodes instead (VXLAN is UDP 4789 or 8472).".to_owned()
-        }))
+    Account::new(format!(
+        "Packets are {fate} between {from} and {nodes}: typically a security group, NACL or cloud \
+         firewall."
+    ))
+    .clues(silence(group, from, &nodes))
+    .fix(format!(
+        "Allow TCP {ports}{not} from {sources} to {to} on {nodes}."
+    ))
+    .then(on_pod_network.then(|| {
+        "If pod traffic is tunnelled, allow the tunnel between the nodes instead (VXLAN is UDP \
+         4789 or 8472)."
+            .to_owned()
+    }))
 }
 
 fn silence(group: &Group, from: &str, nodes: &str) -> Vec<Clue> {
@@ -248,7 +289,8 @@ fn silence(group: &Group, from: &str, nodes: &str) -> Vec<Clue> {
             format!("A request left {from} on an open connection, and never reached {nodes}")
         }
         (0, None) => format!(
-            "No failed connection or request reached {nodes}, so it is not the handler, the pod or that node's firewall"
+            "No failed connection or request reached {nodes}, so it is not the handler, the pod \
+             or that node's firewall"
         ),
         _ => format!(
             "{} left {from}, and none reached {nodes}",

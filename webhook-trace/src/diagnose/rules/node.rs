@@ -141,51 +141,60 @@ pub static STALE: Rule = Rule::new(Cause::StaleEndpoint, claims_stale, |case, gr
     .clues(absent.into_iter().map(|(_, absence)| observed(absence)));
     match pod {
         Some(pod) => account
-            .fix("Check the kubelet and the network plugin on that node. Deleting the pod removes its endpoint:")
+            .fix(
+                "Check the kubelet and the network plugin on that node. Deleting the pod removes \
+                 its endpoint:",
+            )
             .then(case.kubectl(&["delete", "pod", &pod.name])),
-        None => account.fix("The EndpointSlice is behind. Check that kube-controller-manager runs, and that no webhook blocks its writes."),
+        None => account.fix(
+            "The EndpointSlice is behind. Check that kube-controller-manager runs, and that no \
+             webhook blocks its writes.",
+        ),
     }
 });
 
-pub static ON_CALLER: Rule = Rule::new(
-    Cause::DroppedOnCallerNode,
-    |_, failure| {
-        let connection = failure.connection()?;
-        // A node with both ends reports one drop on both sides.
-        connection
-            .discard(&Side::Caller)
-            .filter(|_| connection.discard(&Side::Webhook).is_none())?;
-        Some(Basis::Observed)
-    },
-    |case, group| {
-        let nodes = list(
-            group
-                .connections()
-                .map(|connection| &connection.main().node),
-        );
-        let account = Account::new(format!(
-            "The caller's own node, {nodes}, discards the packets for {}.",
-            group.places()
-        ))
-        .clues([observed(format!(
-            "The kernel on {nodes} gives the reason {}",
-            reasons(group, &Side::Caller)
-        ))]);
-        if group
-            .failures
-            .iter()
-            .all(|failure| failure.endpoint.is_none() && failure.symptom == Symptom::Unreachable)
-        {
-            return account.fix(format!("It rejects the Service's address although there are ready endpoints: check that kube-proxy on {nodes} is running and in step."));
-        }
-        let to = list(group.endpoints.iter().map(|endpoint| endpoint.address.ip()));
-        account.fix(format!(
-            "On {nodes}, allow outgoing TCP from {} to {to}, {}. Look at `nft list ruleset` or `iptables-save`, and at the network plugin's host policies.",
-            group.sources(case),
-            group.ports()
-        ))
-    },
-);
+pub static ON_CALLER: Rule =
+    Rule::new(
+        Cause::DroppedOnCallerNode,
+        |_, failure| {
+            let connection = failure.connection()?;
+            // A node with both ends reports one drop on both sides.
+            connection
+                .discard(&Side::Caller)
+                .filter(|_| connection.discard(&Side::Webhook).is_none())?;
+            Some(Basis::Observed)
+        },
+        |case, group| {
+            let nodes = list(
+                group
+                    .connections()
+                    .map(|connection| &connection.main().node),
+            );
+            let account = Account::new(format!(
+                "The caller's own node, {nodes}, discards the packets for {}.",
+                group.places()
+            ))
+            .clues([observed(format!(
+                "The kernel on {nodes} gives the reason {}",
+                reasons(group, &Side::Caller)
+            ))]);
+            if group.failures.iter().all(|failure| {
+                failure.endpoint.is_none() && failure.symptom == Symptom::Unreachable
+            }) {
+                return account.fix(format!(
+                    "It rejects the Service's address although there are ready endpoints: check \
+                     that kube-proxy on {nodes} is running and in step."
+                ));
+            }
+            let to = list(group.endpoints.iter().map(|endpoint| endpoint.address.ip()));
+            account.fix(format!(
+                "On {nodes}, allow outgoing TCP from {} to {to}, {}. Look at `nft list ruleset` \
+                 or `iptables-save`, and at the network plugin's host policies.",
+                group.sources(case),
+                group.ports()
+            ))
+        },
+    );
 
 pub static ON_WEBHOOK: Rule = Rule::new(
     Cause::DroppedOnWebhookNode,
@@ -223,11 +232,20 @@ fn on_webhook_node(case: &Case, group: &Group) -> Account {
     .clues(policies_clue(case, group));
     let policies = policies(case, group);
     if reasons.contains("RPFILTER") {
-        account.fix(format!("The reply to {sources} would leave {nodes} by another interface. Correct the routes, or set rp_filter to 2."))
+        account.fix(format!(
+            "The reply to {sources} would leave {nodes} by another interface. Correct the routes, \
+             or set rp_filter to 2."
+        ))
     } else if policies.is_empty() {
-        account.fix(format!("On {nodes}, allow TCP {ports} from {sources}, and its replies. Look at the host's firewall (ufw, firewalld, nftables) and at the network plugin's own policies."))
+        account.fix(format!(
+            "On {nodes}, allow TCP {ports} from {sources}, and its replies. Look at the host's \
+             firewall (ufw, firewalld, nftables) and at the network plugin's own policies."
+        ))
     } else {
-        account.fix(format!("Allow ingress to TCP {ports} from {sources} with an ipBlock, in the NetworkPolicy {policies} or in a new one. No pod selector matches the API server."))
+        account.fix(format!(
+            "Allow ingress to TCP {ports} from {sources} with an ipBlock, in the NetworkPolicy \
+             {policies} or in a new one. No pod selector matches the API server."
+        ))
     }
 }
 
@@ -271,8 +289,14 @@ pub static QUEUE_FULL: Rule = Rule::new(
         _ => None,
     },
     |case, group| {
-        Account::new(format!("The listener in {} has a full queue: the process is not accepting connections.", group.places()))
-            .fix("The process is hung, starved of CPU or out of file descriptors. Restart it, then raise its limits or add replicas.")
-            .then(case.logs(&group.endpoints, &["--tail=50"]))
+        Account::new(format!(
+            "The listener in {} has a full queue: the process is not accepting connections.",
+            group.places()
+        ))
+        .fix(
+            "The process is hung, starved of CPU or out of file descriptors. Restart it, then \
+             raise its limits or add replicas.",
+        )
+        .then(case.logs(&group.endpoints, &["--tail=50"]))
     },
 );

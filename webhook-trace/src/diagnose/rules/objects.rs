@@ -49,40 +49,68 @@ fn name(case: &Case) -> String {
     )
 }
 
-pub static SERVICE_MISSING: Rule =
-    Rule::new(
-        Cause::ServiceMissing,
-        |_, failure| is(failure, Symptom::ServiceMissing),
-        |case, _| {
-            let tense = if case.service().is_some() {
-                "did not exist when it was called"
-            } else {
-                "does not exist"
-            };
-            let missing = case.facts.service == ServiceLookup::Missing;
-            let leftovers =
-                case.backend.webhooks.iter().map(|webhook| {
-                    format!("{} configuration {}", webhook.kind, webhook.configuration)
-                });
-            let leftovers = list(leftovers);
-            Account::new(format!("The Service {} {tense}.", name(case)))
-        .clues(missing.then(|| observed(format!("The API server has no Service {}", name(case)))))
-        .fix("If the webhook should be running, reinstall it, or correct clientConfig.service.")
-        .fix(format!(
-            "If it was uninstalled, delete what it left behind: {}.",
-            if leftovers.is_empty() { "its webhook configuration" } else { &leftovers }
-        ))
-        },
-    )
-    .present(|case, _| still(case, Symptom::ServiceMissing));
+pub static SERVICE_MISSING: Rule = Rule::new(
+    Cause::ServiceMissing,
+    |_, failure| is(failure, Symptom::ServiceMissing),
+    |case, _| {
+        let tense = if case.service().is_some() {
+            "did not exist when it was called"
+        } else {
+            "does not exist"
+        };
+        let missing = case.facts.service == ServiceLookup::Missing;
+        let leftovers = case
+            .backend
+            .webhooks
+            .iter()
+            .map(|webhook| format!("{} configuration {}", webhook.kind, webhook.configuration));
+        let leftovers = list(leftovers);
+        Account::new(format!("The Service {} {tense}.", name(case)))
+            .clues(
+                missing.then(|| observed(format!("The API server has no Service {}", name(case)))),
+            )
+            .fix("If the webhook should be running, reinstall it, or correct clientConfig.service.")
+            .fix(format!(
+                "If it was uninstalled, delete what it left behind: {}.",
+                if leftovers.is_empty() {
+                    "its webhook configuration"
+                } else {
+                    &leftovers
+                }
+            ))
+    },
+)
+.present(|case, _| still(case, Symptom::ServiceMissing));
 
-pub static PORT_MISSING: Rule = Rule::new(Cause::ServicePortMissing, |_, failure| is(failure, Symptom::PortMissing), |case, _| {
-    let port = case.service_name().map_or(443, |(.., port)| port);
-    let ports = case.service().map(|service| list(service.ports.iter().map(|(port, target)| format!("{port} (to {target})"))));
-    Account::new(format!("The configuration calls port {port}, which the Service {} lacks.", name(case)))
-        .clues(ports.map(|ports| observed(format!("The Service's TCP ports: {}", if ports.is_empty() { "none" } else { &ports }))))
-        .fix(format!("Set clientConfig.service.port to a port of the Service (not a targetPort), or add port {port} to the Service."))
-})
+pub static PORT_MISSING: Rule = Rule::new(
+    Cause::ServicePortMissing,
+    |_, failure| is(failure, Symptom::PortMissing),
+    |case, _| {
+        let port = case.service_name().map_or(443, |(.., port)| port);
+        let ports = case.service().map(|service| {
+            list(
+                service
+                    .ports
+                    .iter()
+                    .map(|(port, target)| format!("{port} (to {target})")),
+            )
+        });
+        Account::new(format!(
+            "The configuration calls port {port}, which the Service {} lacks.",
+            name(case)
+        ))
+        .clues(ports.map(|ports| {
+            observed(format!(
+                "The Service's TCP ports: {}",
+                if ports.is_empty() { "none" } else { &ports }
+            ))
+        }))
+        .fix(format!(
+            "Set clientConfig.service.port to a port of the Service (not a targetPort), or add \
+             port {port} to the Service."
+        ))
+    },
+)
 .present(|case, _| still(case, Symptom::PortMissing));
 
 pub static NO_READY_ENDPOINTS: Rule =
@@ -139,31 +167,61 @@ fn claims_no_endpoints(case: &Case, failure: &Failure) -> Option<Basis> {
 fn no_endpoints(case: &Case, _: &Group) -> Account {
     let ready = case.pods().iter().filter_map(|pod| pod.ready_since).min();
     if case.backend.endpoints.iter().any(|endpoint| endpoint.ready) {
-        return Account::new(format!("The Service {} had no ready endpoint when it was called. It has now.", name(case)))
-            .clues(ready.map(|ready| observed(format!("Its first pod turned Ready {}", case.ago(ready)))))
-            .fix("Run two replicas with a PodDisruptionBudget, and hold an install until the webhook serves:")
-            .fix(case.command(&["webhook-trace", "wait", &case.backend.name]));
+        return Account::new(format!(
+            "The Service {} had no ready endpoint when it was called. It has now.",
+            name(case)
+        ))
+        .clues(
+            ready.map(|ready| observed(format!("Its first pod turned Ready {}", case.ago(ready)))),
+        )
+        .fix(
+            "Run two replicas with a PodDisruptionBudget, and hold an install until the webhook \
+             serves:",
+        )
+        .fix(case.command(&["webhook-trace", "wait", &case.backend.name]));
     }
     let selects = case.service().map(|service| selector(&service.selector));
     let account = Account::new(format!("The Service {} has no ready endpoint.", name(case)))
         .clues(pods(case));
     match (&case.facts.pods, selects) {
-        (Some(_), Some(selects)) if selects.is_empty() => account.fix("The Service has no selector: give it one, or write its EndpointSlices."),
+        (Some(_), Some(selects)) if selects.is_empty() => {
+            account.fix("The Service has no selector: give it one, or write its EndpointSlices.")
+        }
         (Some(pods), Some(selects)) if pods.is_empty() => account
             .clues([observed(format!("No pod matches its selector {selects}"))])
-            .fix("Scale the webhook's workload up, see why it creates no pods, or correct the Service's selector:")
-            .then(case.kubectl(&["get", "deployments,replicasets,daemonsets,pods", "--show-labels"])),
-        _ if !case.routable().is_empty() => account.fix("Its only pods are terminating. Run two replicas, with a PodDisruptionBudget and maxUnavailable: 0."),
+            .fix(
+                "Scale the webhook's workload up, see why it creates no pods, or correct the \
+                 Service's selector:",
+            )
+            .then(case.kubectl(&[
+                "get",
+                "deployments,replicasets,daemonsets,pods",
+                "--show-labels",
+            ])),
+        _ if !case.routable().is_empty() => account.fix(
+            "Its only pods are terminating. Run two replicas, with a PodDisruptionBudget and \
+             maxUnavailable: 0.",
+        ),
         (Some(_), _) if ready.is_some() => {
             let port = case.service_name().map(|(.., port)| port);
-            let target = case.service().and_then(|service| service.ports.iter().find(|(served, _)| Some(*served) == port));
+            let target = case.service().and_then(|service| {
+                service
+                    .ports
+                    .iter()
+                    .find(|(served, _)| Some(*served) == port)
+            });
             account.fix(format!(
-                "A pod is Ready and is no endpoint. Check that it has a container port for the targetPort {}, and that the EndpointSlice controller runs.",
+                "A pod is Ready and is no endpoint. Check that it has a container port for the \
+                 targetPort {}, and that the EndpointSlice controller runs.",
                 target.map_or("", |(_, target)| target)
             ))
         }
-        (Some(pods), _) if !pods.is_empty() => account.fix("See why its pods are not ready:").then(case.kubectl(&["describe", "pod", &pods[0].name])),
-        _ => account.fix("See whether its pods exist and are ready:").then(case.kubectl(&["get", "pods", "-o", "wide"])),
+        (Some(pods), _) if !pods.is_empty() => account
+            .fix("See why its pods are not ready:")
+            .then(case.kubectl(&["describe", "pod", &pods[0].name])),
+        _ => account
+            .fix("See whether its pods exist and are ready:")
+            .then(case.kubectl(&["get", "pods", "-o", "wide"])),
     }
 }
 

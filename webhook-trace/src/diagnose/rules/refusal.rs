@@ -16,7 +16,8 @@ use crate::{
 const AUXILIARY_PORTS: [u16; 9] = [4143, 4191, 6060, 8080, 8081, 8888, 9090, 9402, 10254];
 const MESH_PORTS: std::ops::RangeInclusive<u16> = 15000..=15090;
 
-pub(super) const LOOKALIKES: &str = "A listener on loopback or on another port, or a firewall that rejects, would look the same from here";
+pub(super) const LOOKALIKES: &str = "A listener on loopback or on another port, or a firewall \
+                                     that rejects, would look the same from here";
 
 /// Whether the agent sees that nothing in the pod would take a call.
 pub(super) fn is_deaf(case: &Case, endpoint: &Endpoint) -> bool {
@@ -120,18 +121,31 @@ pub static LOOPBACK: Rule = Rule::new(
     |case, failure| {
         let is_on_loopback = |endpoint: &&Endpoint| {
             listeners(case, failure, endpoint).is_some_and(|listeners| {
-                !listeners.iter().any(|listener| accepts(listener, endpoint.address))
+                !listeners
+                    .iter()
+                    .any(|listener| accepts(listener, endpoint.address))
                     && listeners.iter().any(|listener| {
-                        listener.address.port() == endpoint.address.port() && listener.address.ip().to_canonical().is_loopback()
+                        listener.address.port() == endpoint.address.port()
+                            && listener.address.ip().to_canonical().is_loopback()
                     })
             })
         };
-        refusing(case, failure).iter().any(is_on_loopback).then_some(Basis::Observed)
+        refusing(case, failure)
+            .iter()
+            .any(is_on_loopback)
+            .then_some(Basis::Observed)
     },
     |case, group| {
-        Account::new(format!("The server in {} listens on loopback only, which nothing outside the pod can reach.", group.places()))
-            .clues(listening_clues(case, group))
-            .fix(format!("Make it listen on all addresses (0.0.0.0 or ::), {}. A port-forward works as it is, and proves nothing.", group.ports()))
+        Account::new(format!(
+            "The server in {} listens on loopback only, which nothing outside the pod can reach.",
+            group.places()
+        ))
+        .clues(listening_clues(case, group))
+        .fix(format!(
+            "Make it listen on all addresses (0.0.0.0 or ::), {}. A port-forward works as it is, \
+             and proves nothing.",
+            group.ports()
+        ))
     },
 )
 .present(present);
@@ -248,27 +262,61 @@ fn claims_not_listening(case: &Case, failure: &Failure) -> Option<Basis> {
     (!all_listen).then_some(Basis::Inferred)
 }
 
-pub static NOT_LISTENING: Rule = Rule::new(Cause::NotListening, claims_not_listening, |case, group| {
-    let is_seen = group.failures.iter().any(|failure| claims_not_listening(case, failure) == Some(Basis::Observed));
-    let pods: Vec<_> = group.endpoints.iter().filter_map(|endpoint| case.pod(endpoint)).collect();
-    let crashed = pods.iter().find(|pod| pod.restarts > 0);
-    let is_leaving = group.endpoints.iter().all(|endpoint| {
-        case.is_gone(endpoint) || case.routable().iter().any(|routable| routable.terminating && routable.address == endpoint.address)
-    });
-    let summary = if is_seen {
-        format!("Nothing listens on {} in {}.", group.ports(), group.places())
-    } else {
-        format!("Connections to {} are refused, most likely because nothing listens on {}.", group.places(), group.ports())
-    };
-    let account = Account::new(summary)
-        .clues(listening_clues(case, group))
-        .clues((!is_seen).then(|| inferred(LOOKALIKES)))
-        .clues(crashed.map(|pod| observed(format!("Pod {} has restarted {} times, the last after {}", pod.name, pod.restarts, pod.last_exit.as_deref().unwrap_or("an exit")))));
-    if is_leaving && !group.endpoints.is_empty() {
-        return account.fix("The pod stopped listening while calls were still routed to it. Give it a preStop sleep of a few seconds.");
-    }
-    account
-        .fix(format!("Give the pod a readiness probe on {}, so that it gets no calls while it does not listen. Its log should say why it does not:", group.ports()))
-        .then(case.logs(&group.endpoints, &["--tail=50"]))
-})
-.present(present);
+pub static NOT_LISTENING: Rule =
+    Rule::new(Cause::NotListening, claims_not_listening, |case, group| {
+        let is_seen = group
+            .failures
+            .iter()
+            .any(|failure| claims_not_listening(case, failure) == Some(Basis::Observed));
+        let pods: Vec<_> = group
+            .endpoints
+            .iter()
+            .filter_map(|endpoint| case.pod(endpoint))
+            .collect();
+        let crashed = pods.iter().find(|pod| pod.restarts > 0);
+        let is_leaving = group.endpoints.iter().all(|endpoint| {
+            case.is_gone(endpoint)
+                || case
+                    .routable()
+                    .iter()
+                    .any(|routable| routable.terminating && routable.address == endpoint.address)
+        });
+        let summary = if is_seen {
+            format!(
+                "Nothing listens on {} in {}.",
+                group.ports(),
+                group.places()
+            )
+        } else {
+            format!(
+                "Connections to {} are refused, most likely because nothing listens on {}.",
+                group.places(),
+                group.ports()
+            )
+        };
+        let account = Account::new(summary)
+            .clues(listening_clues(case, group))
+            .clues((!is_seen).then(|| inferred(LOOKALIKES)))
+            .clues(crashed.map(|pod| {
+                observed(format!(
+                    "Pod {} has restarted {} times, the last after {}",
+                    pod.name,
+                    pod.restarts,
+                    pod.last_exit.as_deref().unwrap_or("an exit")
+                ))
+            }));
+        if is_leaving && !group.endpoints.is_empty() {
+            return account.fix(
+                "The pod stopped listening while calls were still routed to it. Give it a preStop \
+                 sleep of a few seconds.",
+            );
+        }
+        account
+            .fix(format!(
+                "Give the pod a readiness probe on {}, so that it gets no calls while it does not \
+                 listen. Its log should say why it does not:",
+                group.ports()
+            ))
+            .then(case.logs(&group.endpoints, &["--tail=50"]))
+    })
+    .present(present);

@@ -32,13 +32,21 @@ pub static SLOW: Rule = Rule::new(Cause::HandlerSlow, claims_slow, |case, group|
             "The whole request was acknowledged and no response followed, so it is not the network",
         ),
         None => inferred(
-            "Calls time out while the path works, which leaves the handler, or an MTU hole for large requests",
+            "Calls time out while the path works, which leaves the handler, or an MTU hole for \
+             large requests",
         ),
     };
-    Account::new(format!("The handler in {} gets the request, and does not answer within {} s.", group.places(), case.backend.timeout_seconds))
-        .clues([clue])
-        .fix("See what it waits for: CPU throttling, a call back to the API server, an outside service. Raise timeoutSeconds (30 at most) only if it is slow and not stuck.")
-        .then(case.logs(&group.endpoints, &["--tail=50"]))
+    Account::new(format!(
+        "The handler in {} gets the request, and does not answer within {} s.",
+        group.places(),
+        case.backend.timeout_seconds
+    ))
+    .clues([clue])
+    .fix(
+        "See what it waits for: CPU throttling, a call back to the API server, an outside \
+         service. Raise timeoutSeconds (30 at most) only if it is slow and not stuck.",
+    )
+    .then(case.logs(&group.endpoints, &["--tail=50"]))
 });
 
 pub static ABORTED: Rule = Rule::new(
@@ -55,12 +63,22 @@ pub static ABORTED: Rule = Rule::new(
         } else {
             &["--tail=50"]
         };
-        Account::new(format!("The server in {} closes the connection with a request outstanding.", group.places()))
+        Account::new(format!(
+            "The server in {} closes the connection with a request outstanding.",
+            group.places()
+        ))
         .clues(restarted.map(|pod| {
             let exit = pod.last_exit.as_deref().unwrap_or("an exit");
-            observed(format!("Pod {} has had {}, the last after {exit}", pod.name, count(pod.restarts, "restart")))
+            observed(format!(
+                "Pod {} has had {}, the last after {exit}",
+                pod.name,
+                count(pod.restarts, "restart")
+            ))
         }))
-        .fix("Look for a panic, an OOM kill, a write timeout in the server, or a shutdown that does not drain:")
+        .fix(
+            "Look for a panic, an OOM kill, a write timeout in the server, or a shutdown that \
+             does not drain:",
+        )
         .then(case.logs(&group.endpoints, flags))
     },
 );
@@ -105,14 +123,26 @@ pub static ERROR: Rule = Rule::new(Cause::HandlerError, claims_error, |case, gro
     } else {
         format!("the path {paths}")
     };
-    Account::new(format!("The webhook is reached, and answers with {answer} instead of a verdict."))
-        .clues((!statuses.is_empty()).then(|| {
-            observed(format!("The API server got {}", list(statuses.iter().map(|(status, times)| format!("HTTP {status} for {}", count(**times, "call"))))))
-        }))
-        .fix(if is_not_found {
-            format!("The server does not have {path}: typically the configuration and the image are of different versions. Bring them in step.")
-        } else {
-            "The fault is in the handler, and its log should show it:".to_owned()
-        })
-        .then(case.logs(&group.endpoints, &["--tail=50"]))
+    Account::new(format!(
+        "The webhook is reached, and answers with {answer} instead of a verdict."
+    ))
+    .clues((!statuses.is_empty()).then(|| {
+        observed(format!(
+            "The API server got {}",
+            list(
+                statuses
+                    .iter()
+                    .map(|(status, times)| format!("HTTP {status} for {}", count(**times, "call")))
+            )
+        ))
+    }))
+    .fix(if is_not_found {
+        format!(
+            "The server does not have {path}: typically the configuration and the image are of \
+             different versions. Bring them in step."
+        )
+    } else {
+        "The fault is in the handler, and its log should show it:".to_owned()
+    })
+    .then(case.logs(&group.endpoints, &["--tail=50"]))
 });

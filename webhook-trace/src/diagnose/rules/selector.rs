@@ -183,9 +183,16 @@ fn explain(case: &Case, _: &Group) -> Account {
         .map(|service| selector(&service.selector))
         .unwrap_or_default();
     let Some((index, serves)) = genuine(case, &others) else {
-        return Account::new(format!("The Service's selector {selects} matches several workloads: {}. Calls to those that are not the webhook fail.", list(others.iter().map(Application::name))))
-            .fix("Add a label to the selector that only the webhook's pods have. --probe shows which they are:")
-            .then(case.kubectl(&["get", "pods", "-l", &selects, "--show-labels"]));
+        return Account::new(format!(
+            "The Service's selector {selects} matches several workloads: {}. Calls to those that \
+             are not the webhook fail.",
+            list(others.iter().map(Application::name))
+        ))
+        .fix(
+            "Add a label to the selector that only the webhook's pods have. --probe shows which \
+             they are:",
+        )
+        .then(case.kubectl(&["get", "pods", "-l", &selects, "--show-labels"]));
     };
     let webhook = others.remove(index);
     let foreign = others.iter().map(|other| {
@@ -199,7 +206,8 @@ fn explain(case: &Case, _: &Group) -> Account {
         "seems to be the webhook"
     };
     let account = Account::new(format!(
-        "The Service's selector {selects} also matches {}, so {strangers} of {} endpoints are not the webhook. Only {} {role}.",
+        "The Service's selector {selects} also matches {}, so {strangers} of {} endpoints are not \
+         the webhook. Only {} {role}.",
         list(others.iter().map(Application::name)),
         strangers + webhook.members.len(),
         webhook.name()

@@ -167,7 +167,8 @@ impl Start {
                 };
                 let early = span(served.duration_since(ready));
                 format!(
-                    "Pod {pod} was Ready for {about}{early} before it listened on port {port}, and refused calls meanwhile."
+                    "Pod {pod} was Ready for {about}{early} before it listened on port {port}, \
+                     and refused calls meanwhile."
                 )
             }
             (None, Some(_))
@@ -175,14 +176,17 @@ impl Start {
             {
                 let early = span(listening.duration_since(*first));
                 format!(
-                    "Pod {pod} was Ready for at least {early} before it listened on port {port}, and refused calls meanwhile."
+                    "Pod {pod} was Ready for at least {early} before it listened on port {port}, \
+                     and refused calls meanwhile."
                 )
             }
             (_, Some(_)) => format!(
-                "Pod {pod} counted as Ready while it did not listen on port {port}, and refused calls until it did."
+                "Pod {pod} counted as Ready while it did not listen on port {port}, and refused \
+                 calls until it did."
             ),
             (Some(ready), None) => format!(
-                "Pod {pod} turned Ready {}, and was not listening on port {port} when it was called.",
+                "Pod {pod} turned Ready {}, and was not listening on port {port} when it was \
+                 called.",
                 case.ago(ready)
             ),
             (None, None) => format!("Pod {pod} was Ready before it listened on port {port}."),
@@ -214,18 +218,31 @@ fn explain(case: &Case, group: &Group) -> Account {
     let found = suspects.find_map(|endpoint| Some((endpoint, endpoint.pod.as_deref()?)));
     let (endpoint, pod) = found.expect("this rule claims only failures at pods");
     let (start, port) = (Start::of(case, group, endpoint), endpoint.address.port());
-    let probes = case.pod(endpoint).map(|pod| match &pod.readiness_ports[..] {
-        [] => format!("The pod has no readiness probe on port {port}, so Ready says nothing of the webhook"),
-        ports if ports.contains(&port) => format!("The pod has a readiness probe on port {port}, which had not yet noticed"),
-        ports => format!("The pod's readiness probe checks port {}, not {port}", list(ports)),
-    });
+    let probes = case
+        .pod(endpoint)
+        .map(|pod| match &pod.readiness_ports[..] {
+            [] => format!(
+                "The pod has no readiness probe on port {port}, so Ready says nothing of the \
+                 webhook"
+            ),
+            ports if ports.contains(&port) => {
+                format!("The pod has a readiness probe on port {port}, which had not yet noticed")
+            }
+            ports => format!(
+                "The pod's readiness probe checks port {}, not {port}",
+                list(ports)
+            ),
+        });
     let is_unseen = case.wire.beside(endpoint.address).is_none() && !case.is_gone(endpoint);
     let webhook = case.backend.webhooks.first();
     let name = webhook.map_or(&case.backend.name, |webhook| &webhook.configuration);
     let account = Account::new(start.summary(case, pod, port))
         .clues(probes.map(observed))
         .clues(is_unseen.then(|| inferred(refusal::LOOKALIKES)))
-        .fix(format!("Add a readiness probe on port {port}. A longer timeout cannot cure a refusal, which comes at once."))
+        .fix(format!(
+            "Add a readiness probe on port {port}. A longer timeout cannot cure a refusal, which \
+             comes at once."
+        ))
         .fix("Hold the rest of an install until the webhook really serves:")
         .fix(case.command(&["webhook-trace", "wait", name]))
         .then(missed_objects(case));

@@ -18,8 +18,13 @@ pub static INTERRUPTED: Rule = Rule::new(
         } else {
             format!("{}, or something on the way to it,", group.places())
         };
-        Account::new(format!("The server in {who} closes the connection during the TLS handshake."))
-        .fix("Typically it cannot load its certificate, or a mesh sidecar wants mutual TLS on that port: exempt the port from the mesh. Its log should say:")
+        Account::new(format!(
+            "The server in {who} closes the connection during the TLS handshake."
+        ))
+        .fix(
+            "Typically it cannot load its certificate, or a mesh sidecar wants mutual TLS on that \
+             port: exempt the port from the mesh. Its log should say:",
+        )
         .then(case.logs(&group.endpoints, &["--tail=50"]))
     },
 );
@@ -42,13 +47,20 @@ pub static STALLED: Rule = Rule::new(
                 hello.bytes
             )),
             None => inferred(
-                "Without the webhook's side, an MTU hole that swallows its reply would look the same",
+                "Without the webhook's side, an MTU hole that swallows its reply would look the \
+                 same",
             ),
         };
-        Account::new(format!("The connection to {} is made, and the TLS handshake never finishes.", group.places()))
-            .clues([clue])
-            .fix("The process is hung, throttled or waiting for its certificate. Check its CPU limit and its log:")
-            .then(case.logs(&group.endpoints, &["--tail=50"]))
+        Account::new(format!(
+            "The connection to {} is made, and the TLS handshake never finishes.",
+            group.places()
+        ))
+        .clues([clue])
+        .fix(
+            "The process is hung, throttled or waiting for its certificate. Check its CPU limit \
+             and its log:",
+        )
+        .then(case.logs(&group.endpoints, &["--tail=50"]))
     },
 );
 
@@ -56,8 +68,15 @@ pub static NOT_TLS: Rule = Rule::new(
     Cause::NotTls,
     |_, failure| is(failure, Symptom::NotTls),
     |_, group| {
-        Account::new(format!("What answers in {} does not speak TLS: typically it is the metrics or health port.", group.places()))
-        .fix(format!("Point the Service's targetPort at the HTTPS port, or turn TLS on for {}. The API server calls webhooks over HTTPS only.", group.ports()))
+        Account::new(format!(
+            "What answers in {} does not speak TLS: typically it is the metrics or health port.",
+            group.places()
+        ))
+        .fix(format!(
+            "Point the Service's targetPort at the HTTPS port, or turn TLS on for {}. The API \
+             server calls webhooks over HTTPS only.",
+            group.ports()
+        ))
     },
 );
 
@@ -85,9 +104,15 @@ pub static INCOMPATIBLE: Rule = Rule::new(
     Cause::TlsIncompatible,
     |_, failure| is(failure, Symptom::TlsIncompatible),
     |case, group| {
-        Account::new(format!("The API server and {} cannot agree on a TLS handshake.", group.places()))
+        Account::new(format!(
+            "The API server and {} cannot agree on a TLS handshake.",
+            group.places()
+        ))
         .clues(alert(group))
-        .fix("Let the server offer TLS 1.2 or 1.3 with an ECDHE cipher suite, and HTTP/1.1. An internal_error usually means that it has no certificate to serve:")
+        .fix(
+            "Let the server offer TLS 1.2 or 1.3 with an ECDHE cipher suite, and HTTP/1.1. An \
+             internal_error usually means that it has no certificate to serve:",
+        )
         .then(case.logs(&group.endpoints, &["--tail=50"]))
     },
 );
@@ -99,9 +124,22 @@ pub static CLIENT_CERT: Rule = Rule::new(
         let asked = group
             .connections()
             .any(|connection| connection.main().detail.client_cert_requested);
-        Account::new(format!("The server in {} demands a client certificate, and the API server has none that it accepts.", group.places()))
-        .clues(asked.then(|| observed("The webhook asked for a client certificate, and answered the caller's reply with an alert")))
+        Account::new(format!(
+            "The server in {} demands a client certificate, and the API server has none that it \
+             accepts.",
+            group.places()
+        ))
+        .clues(asked.then(|| {
+            observed(
+                "The webhook asked for a client certificate, and answered the caller's reply with \
+                 an alert",
+            )
+        }))
         .clues(alert(group))
-        .fix("Turn client authentication off for that port, or give the API server a certificate for it through --admission-control-config-file. Managed control planes allow only the first.")
+        .fix(
+            "Turn client authentication off for that port, or give the API server a certificate \
+             for it through --admission-control-config-file. Managed control planes allow only \
+             the first.",
+        )
     },
 );

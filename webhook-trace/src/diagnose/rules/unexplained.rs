@@ -16,17 +16,40 @@ fn explain(case: &Case, group: &Group) -> Account {
     let summary = match failure.symptom {
         Symptom::DialTimeout | Symptom::RequestUnacked => unreached(&places),
         Symptom::Timeout if is_probe => unreached(&places),
-        Symptom::Timeout if case.probe_passed(None) => "Calls timed out, and the path works now. That leaves a slow handler, an MTU hole, or a fault that has passed.".to_owned(),
-        Symptom::Timeout => "Calls time out. A security group, a NetworkPolicy, an MTU hole and a slow handler all do that.".to_owned(),
-        Symptom::Unreachable => format!("The dial to {places} is rejected with an error. A firewall, a missing route and a pod that has gone all do that."),
-        Symptom::Refused => "A connection was refused, and not by the pods as they are now. The Service may have had no endpoint then, or a firewall rejects.".to_owned(),
-        Symptom::Cut => "The webhook's end closes the connection, either during the TLS handshake or with the request outstanding.".to_owned(),
-        Symptom::HandshakeFailure => "The webhook refuses the TLS handshake. It either demands a client certificate, or has no cipher suite in common with the API server.".to_owned(),
-        Symptom::CertRejected => format!("The API server rejects the certificate of {places}. Whether as untrusted, expired or misnamed is not known."),
+        Symptom::Timeout if case.probe_passed(None) => "Calls timed out, and the path works now. \
+                                                        That leaves a slow handler, an MTU hole, \
+                                                        or a fault that has passed."
+            .to_owned(),
+        Symptom::Timeout => "Calls time out. A security group, a NetworkPolicy, an MTU hole and a \
+                             slow handler all do that."
+            .to_owned(),
+        Symptom::Unreachable => format!(
+            "The dial to {places} is rejected with an error. A firewall, a missing route and a \
+             pod that has gone all do that."
+        ),
+        Symptom::Refused => "A connection was refused, and not by the pods as they are now. The \
+                             Service may have had no endpoint then, or a firewall rejects."
+            .to_owned(),
+        Symptom::Cut => "The webhook's end closes the connection, either during the TLS handshake \
+                         or with the request outstanding."
+            .to_owned(),
+        Symptom::HandshakeFailure => "The webhook refuses the TLS handshake. It either demands a \
+                                      client certificate, or has no cipher suite in common with \
+                                      the API server."
+            .to_owned(),
+        Symptom::CertRejected => format!(
+            "The API server rejects the certificate of {places}. Whether as untrusted, expired or \
+             misnamed is not known."
+        ),
         Symptom::FailedAtOnce if network::doubt(case, failure).is_none() => {
-            "Calls fail at once, and no failure reaches the webhook's node. That is no silent drop: suspect a proxy, a tunnel that is down, an address that the control plane will not dial, or a firewall that rejects.".to_owned()
+            "Calls fail at once, and no failure reaches the webhook's node. That is no silent \
+             drop: suspect a proxy, a tunnel that is down, an address that the control plane will \
+             not dial, or a firewall that rejects."
+                .to_owned()
         }
-        Symptom::FailedAtOnce => "Calls fail before their timeout, as after a refusal, a rejected certificate or a proxy's error.".to_owned(),
+        Symptom::FailedAtOnce => "Calls fail before their timeout, as after a refusal, a rejected \
+                                  certificate or a proxy's error."
+            .to_owned(),
         _ => "Calls fail, in a way that webhook-trace does not recognise.".to_owned(),
     };
     let is_silence = failure.symptom.is_timeout() || failure.symptom == Symptom::Unreachable;
@@ -57,14 +80,18 @@ fn explain(case: &Case, group: &Group) -> Account {
 
 fn unreached(places: &str) -> String {
     format!(
-        "Packets to {places} go unanswered, so it is not a slow handler. They are lost in the network, on that node, or on the way back."
+        "Packets to {places} go unanswered, so it is not a slow handler. They are lost in the \
+         network, on that node, or on the way back."
     )
 }
 
 fn next_steps(case: &Case, group: &Group, mut account: Account) -> Account {
     let symptom = group.best().symptom;
     if case.facts.errors.is_empty() && !symptom.is_timeout() {
-        account = account.fix("The error's text tells these apart. Pass it with --error; under failurePolicy Ignore it is in the API server's log.");
+        account = account.fix(
+            "The error's text tells these apart. Pass it with --error; under failurePolicy Ignore \
+             it is in the API server's log.",
+        );
     }
     if case.facts.probes.is_empty()
         && case.service_name().is_some()

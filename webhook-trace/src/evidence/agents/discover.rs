@@ -112,8 +112,8 @@ impl Finder {
         })??;
         if let (Self::Cluster { namespace, .. }, true) = (self, agents.is_empty()) {
             bail!(
-                "no agent runs in the namespace {namespace} on a node that matters. Install webhook-trace, or say \
-                 where it is with --agent-namespace"
+                "no agent runs in the namespace {namespace} on a node that matters. Install \
+                 webhook-trace, or say where it is with --agent-namespace"
             );
         }
         Ok(agents)

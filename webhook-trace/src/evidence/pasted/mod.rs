@@ -21,7 +21,8 @@ const LONGEST_REASON: usize = 700;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NoError {
     #[error(
-        "the webhook {0} was reached and denied the request: that is its verdict, not a failed call"
+        "the webhook {0} was reached and denied the request: that is its verdict, not a failed \
+         call"
     )]
     Denied(String),
     #[error(

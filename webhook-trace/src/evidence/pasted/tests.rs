@@ -66,7 +66,8 @@ fn knows_each_way_in_which_go_says_that_a_call_failed() {
     for (reason, symptom) in [
         ("context deadline exceeded", Symptom::Timeout),
         (
-            "net/http: request canceled while waiting for connection (Client.Timeout exceeded while awaiting headers)",
+            "net/http: request canceled while waiting for connection (Client.Timeout exceeded \
+             while awaiting headers)",
             Symptom::Timeout,
         ),
         ("dial tcp [fd00::1]:443: i/o timeout", Symptom::DialTimeout),

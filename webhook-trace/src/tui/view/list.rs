@@ -52,7 +52,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App, snapshot: &Snapshot) {
         .min(last_top);
 
     let what = if app.choice.by_configuration {
-        "CONFIGURATION"
+        "CONFIG"
     } else {
         "BACKEND"
     };
@@ -64,7 +64,7 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App, snapshot: &Snapshot) {
     let title = format!("{what}{place}, {}", app.choice.order.words());
     let mut heading = Line::from(vec![
         cell("   STATUS", LEAD, PLAIN),
-        cell(&title, name, PLAIN),
+        cell(&cut(&title, name.saturating_sub(1)), name, PLAIN),
     ])
     .style(BOLD);
     heading.extend(
