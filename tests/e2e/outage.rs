@@ -58,7 +58,8 @@ fn dial(installed: &Installed) -> Result<()> {
 }
 
 fn the_api_server_goes_away_and_comes_back(_: &Site) -> Result<()> {
-    let Cluster { mut agents, lab } = start("outage")?;
+    // In this order, the agents are dropped before their nodes.
+    let Cluster { lab, mut agents } = start("outage")?;
     let installed = Setup::running(Program::Idle).install(&lab, "policy")?;
     let (backend, endpoint) = (installed.backend(), installed.pods[0].endpoint());
     for node in NodeId::ALL {

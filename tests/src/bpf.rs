@@ -105,10 +105,11 @@ impl Object {
         let key = key.as_mut_ptr() as u64;
         // With no key to go on from, it gives the first.
         let (mut attributes, mut count) = ([fd_word(&map), 0, key], 0);
-        // SAFETY: the buffer has the size that the kernel gave for this map's keys.
-        while count < facts["max_entries"]
-            && unsafe { call(MAP_GET_NEXT_KEY, &mut attributes) }.is_ok()
-        {
+        while count < facts["max_entries"] {
+            // SAFETY: the buffer has the size that the kernel gave for this map's keys.
+            if unsafe { call(MAP_GET_NEXT_KEY, &mut attributes) }.is_err() {
+                break;
+            }
             (attributes[1], count) = (key, count + 1);
         }
         Ok(count.try_into()?)

@@ -25,16 +25,17 @@ pub enum Pace {
     /// Sleeps for long, so later tests do not wait for it.
     Lingering,
     Crowd,
-    /// Runs `why`, on a cluster that the others have not filled up.
+    /// Runs `why`, whose deadlines the crowd would upset.
     Asking,
 }
 
 type Work = Box<dyn FnOnce(&Schedule) -> Result<()> + Send>;
 type Stage = (Option<Mode>, Pace);
 
-/// Stages with the same key share a cluster.
+/// Stages with the same key share a cluster. One cluster has too few pod addresses for all the
+/// tests of the main mode.
 fn cluster_key((mode, pace): Stage) -> (Option<Mode>, bool) {
-    (mode, pace == Pace::Asking)
+    (mode, mode == Some(Mode::Iptables) && pace == Pace::Asking)
 }
 
 pub struct Test {
@@ -83,7 +84,11 @@ struct Schedule {
 impl Schedule {
     fn cluster(&self, mode: Mode, pace: Pace) -> Result<Arc<Cluster>> {
         let start = || {
-            let suffix = if pace == Pace::Asking { "-why" } else { "" };
+            let suffix = if cluster_key((Some(mode), pace)).1 {
+                "-why"
+            } else {
+                ""
+            };
             Cluster::start(&(mode.name() + suffix), mode.options())
                 .map(Arc::new)
                 .map_err(|error| format!("{error:#}"))

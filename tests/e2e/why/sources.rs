@@ -129,13 +129,8 @@ fn what_is_forbidden_becomes_a_blind_spot(cluster: &Cluster) -> Result<()> {
             .collect();
         asker.desk.kubeconfig = Some(reader(&cluster.lab, &format!("without-{withheld}"), &rest)?);
         let answer = asker.ask(&["forbidden", "--probe"])?;
-        let cause = if ["endpointslices", "networkpolicies", "nodes"].contains(&withheld) {
-            "not_listening"
-        } else {
-            "ready_before_listening"
-        };
         answer
-            .is("broken", &[cause])?
+            .is("broken", &["not_listening"])?
             .says("blind_spots", &[spot, "forbidden"])?;
         if withheld == "nodes" {
             answer.says(

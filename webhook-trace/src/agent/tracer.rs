@@ -65,6 +65,8 @@ pub(super) struct Tracer {
     last_sync: Option<Timestamp>,
     synced: bool,
     pub(super) has_synced: bool,
+    /// As of the previous update.
+    is_settled: bool,
     pub(super) cluster_blind_spots: Vec<String>,
     /// Addresses that the kernel's table had no room for.
     pub(super) unwatched: usize,
@@ -89,6 +91,7 @@ impl Tracer {
             last_sync: None,
             synced: false,
             has_synced: false,
+            is_settled: false,
             cluster_blind_spots: Vec::new(),
             unwatched: 0,
             misses: Misses::default(),
@@ -124,6 +127,7 @@ impl Tracer {
             self.index = update.index;
             self.apply()?;
         }
+        self.is_settled = self.synced && update.is_settled;
         self.has_synced |= self.synced;
         self.wakers.index.notify_one();
         Ok(())
@@ -139,6 +143,7 @@ impl Tracer {
             index,
             |ip| self.listeners.has_pod(ip),
             self.has_synced,
+            self.is_settled,
             Clock::now(),
         );
         self.unwatched = self.sensor.watch(&self.watchlist.plan())?.len();

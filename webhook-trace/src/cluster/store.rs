@@ -42,6 +42,8 @@ pub(super) struct Store<K, T> {
     pub(super) items: BTreeMap<Key, T>,
     /// It has been listed to the end at least once.
     pub(super) listed: bool,
+    /// What it finds now may be old news.
+    pub(super) is_listing: bool,
     pub(super) trouble: Option<Trouble>,
 }
 
@@ -62,13 +64,14 @@ where
             unconfirmed: BTreeSet::new(),
             items: BTreeMap::new(),
             listed: false,
+            is_listing: false,
             trouble: None,
         }
     }
 
     pub(super) fn start(&mut self) {
         self.stream = Some(watcher::watcher(self.api.clone(), self.config.clone()).boxed());
-        (self.retry, self.started) = (None, Instant::now());
+        (self.retry, self.started, self.is_listing) = (None, Instant::now(), true);
     }
 
     pub(super) fn select(&mut self, labels: &str) {
@@ -109,7 +112,7 @@ where
             Event::InitDone => {
                 let gone = std::mem::take(&mut self.unconfirmed);
                 self.items.retain(|key, _| !gone.contains(key));
-                (self.listed, self.trouble) = (true, None);
+                (self.listed, self.is_listing, self.trouble) = (true, false, None);
                 return true;
             }
             Event::Apply(object) => return self.put(key(&object), reduce(object)),

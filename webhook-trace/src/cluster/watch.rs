@@ -38,6 +38,8 @@ pub struct Update {
     /// The API server refuses a watch that the agent cannot do without.
     pub denied: bool,
     pub blind_spots: Vec<String>,
+    /// No list or lookup is under way, so what appears next has only just appeared.
+    pub is_settled: bool,
     /// Grows with each edit of a configuration, also of what the index leaves out.
     pub edits: i64,
 }
@@ -226,6 +228,9 @@ impl Watcher {
             }),
             stale: worst.map(|trouble| trouble.message.clone()),
             denied: is_denied(worst),
+            is_settled: self.unknown.is_empty()
+                && !self.services.is_listing
+                && !self.slices.is_listing,
             edits: self.defined().map(|(generation, _)| generation).sum(),
             blind_spots: forbidden
                 .into_iter()

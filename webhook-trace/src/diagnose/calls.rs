@@ -100,6 +100,7 @@ impl Calls {
 
         let (mut total, mut recent) = (Tally::default(), Tally::default());
         let (mut failing, mut failures_since) = (BTreeMap::new(), None::<Timestamp>);
+        let mut worked_earlier = 0_u64;
         for gate in &gates {
             let tally = |counts: Option<_>| {
                 counts
@@ -117,6 +118,10 @@ impl Calls {
                             .min(replica.started),
                     );
                 }
+                // The latest reading may be newer than the agents', and so ahead of them.
+                let first = replica.earlier.as_ref().unwrap_or(&replica.latest);
+                worked_earlier =
+                    worked_earlier.saturating_add(tally(first.of(&gate.webhook)).worked);
                 if let Some(earlier) = &replica.earlier {
                     latest.combine(&tally(earlier.of(&gate.webhook)), u64::saturating_sub);
                     recent.combine(&latest, u64::saturating_add);
@@ -130,7 +135,7 @@ impl Calls {
 
         // Counters outlive a configuration. More good calls than the agents saw betray an earlier one.
         let started = failures_since.unwrap_or(oldest);
-        let created = created.filter(|&created| created > started && total.worked <= answered);
+        let created = created.filter(|&created| created > started && worked_earlier <= answered);
         let since = created.unwrap_or(started);
         let earlier = evidence
             .replicas

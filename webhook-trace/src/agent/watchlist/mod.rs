@@ -115,13 +115,15 @@ impl Watchlist {
             .filter_map(|name| self.backends.get(name))
     }
 
-    /// Returns what changed for this node's endpoints. `is_live` says that differences from the
-    /// last index happened just now, and not while the agent was away.
+    /// Returns what changed for this node's endpoints. `is_live` says that an endpoint that
+    /// differs from the last index changed just now, and not while the agent was away.
+    /// `is_settled` says the same of one that is new.
     pub(super) fn apply(
         &mut self,
         index: &Index,
         has_pod: impl Fn(IpAddr) -> bool,
         is_live: bool,
+        is_settled: bool,
         clock: Clock,
     ) -> Vec<Change> {
         let now = clock.wall;
@@ -150,9 +152,8 @@ impl Watchlist {
             let mut note = |endpoint: &WatchedEndpoint, kind| {
                 changes.push(endpoint.change(&self.node, name, kind, now));
             };
-            // A new backend's endpoints follow it by a moment, however old they are.
-            let is_live =
-                is_live && now.duration_since(watched.since) > SignedDuration::from_secs(1);
+            // A new backend's endpoints come with it, however old they are.
+            let is_settled = is_settled && watched.since != now;
             let listed: HashSet<_> = endpoints.iter().map(|endpoint| endpoint.address).collect();
             for known in watched
                 .endpoints
@@ -171,6 +172,7 @@ impl Watchlist {
                     .endpoints
                     .entry(endpoint.address)
                     .or_insert_with(|| WatchedEndpoint::vacant(endpoint, now));
+                let is_live = is_live && (is_settled || known.left.is_none());
                 known.update(endpoint, local, is_live, clock, &mut note);
             }
             watched
