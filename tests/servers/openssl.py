@@ -11,13 +11,19 @@ import time
 config = json.loads(sys.argv[1])
 
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-version = {"1.2": ssl.TLSVersion.TLSv1_2, "1.3": ssl.TLSVersion.TLSv1_3}[config["version"]]
+version = {"1.2": ssl.TLSVersion.TLSv1_2, "1.3": ssl.TLSVersion.TLSv1_3}[
+    config["version"]
+]
 context.minimum_version = context.maximum_version = version
 context.load_cert_chain(config["identity"]["cert"], config["identity"]["key"])
 if config["only_p384"]:
     context.set_ecdh_curve("secp384r1")
 if config["client_ca"]:
-    context.verify_mode = ssl.CERT_OPTIONAL if config["client_certificate_optional"] else ssl.CERT_REQUIRED
+    context.verify_mode = (
+        ssl.CERT_OPTIONAL
+        if config["client_certificate_optional"]
+        else ssl.CERT_REQUIRED
+    )
     context.load_verify_locations(config["client_ca"])
 
 
@@ -37,7 +43,13 @@ def allow(stream, review):
         "allowed": True,
         "warnings": ["served by " + config["pod"]],
     }
-    body = json.dumps({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response})
+    body = json.dumps(
+        {
+            "apiVersion": review["apiVersion"],
+            "kind": review["kind"],
+            "response": response,
+        }
+    )
     head = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
     # Two writes and so two records, as Python's own HTTP servers send them.
     stream.sendall(head.encode())
@@ -46,11 +58,14 @@ def allow(stream, review):
 
 def converse(connection):
     connection.settimeout(config["idle_seconds"])
-    with context.wrap_socket(connection, server_side=True) as stream, stream.makefile("rb") as reader:
+    with (
+        context.wrap_socket(connection, server_side=True) as stream,
+        stream.makefile("rb") as reader,
+    ):
         while True:
             try:
                 review = read_review(reader)
-            except (EOFError, socket.timeout):
+            except (TimeoutError, EOFError):
                 return
             handler = review["request"]["object"]["data"]["handler"]
             if handler == "allow":
@@ -64,7 +79,9 @@ def converse(connection):
             elif handler == "close":
                 return
             elif handler == "reset":
-                stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                stream.setsockopt(
+                    socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+                )
                 return
             else:
                 raise ValueError(f"this server has no handler {handler}")

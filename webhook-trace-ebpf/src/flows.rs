@@ -2,6 +2,10 @@
 //!
 //! A caller's flow is keyed by its socket's cookie, which exists before the socket has a port and
 //! survives NAT. A webhook's is keyed by a hash of both addresses, as it begins before any socket.
+#![expect(
+    clippy::trivially_copy_pass_by_ref,
+    reason = "by value a target takes two of eBPF's five arguments"
+)]
 
 use aya_ebpf::maps::lpm_trie::Key;
 use webhook_trace_common::{

@@ -1,4 +1,8 @@
 //! One file for each place where the kernel calls us.
+#![expect(
+    clippy::needless_pass_by_value,
+    reason = "aya's macros hand over the context"
+)]
 
 mod connect;
 mod drop;

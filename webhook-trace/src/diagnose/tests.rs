@@ -59,10 +59,9 @@ fn silence_proves_nothing_from_an_agent_that_may_have_missed_it() {
             status.losses.observations_missed = [("hook_skipped".into(), 1)].into();
         },
         |status| {
-            status
-                .backends
-                .iter_mut()
-                .for_each(|backend| backend.watched_since = status.time)
+            for backend in &mut status.backends {
+                backend.watched_since = status.time;
+            }
         },
     ];
     for doubt in doubts {

@@ -12,6 +12,9 @@ const ROUNDS: usize = 7;
 const CONNECTIONS: u32 = 10_000;
 const DROPS: u32 = 50_000;
 
+/// Picks programs by their type.
+type Types = fn(u64) -> bool;
+
 pub fn run() -> Result<()> {
     let _timing = bpf::time_runs()?;
     packets()?;
@@ -28,7 +31,7 @@ fn is_on_tracepoints(program_type: u64) -> bool {
 
 /// For each stand, how often those programs ran during `work`, and for how many nanoseconds.
 fn during<const N: usize>(
-    measured: [(&Stand, fn(u64) -> bool); N],
+    measured: [(&Stand, Types); N],
     work: impl FnOnce() -> Result<()>,
 ) -> Result<[(f64, f64); N]> {
     let read = || {
@@ -82,7 +85,7 @@ fn tracepoints() -> Result<()> {
     let measured = [
         (&agent, is_on_tracepoints as _),
         (&agent, (|_| true) as _),
-        (&peer, is_on_tracepoints as fn(u64) -> bool),
+        (&peer, is_on_tracepoints as Types),
     ];
     let headings = [
         "Each",

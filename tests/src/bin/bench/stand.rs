@@ -164,10 +164,8 @@ impl Stand {
         self.on_node(|| {
             let listener = TcpListener::bind(loopback(port))?;
             (0..times).try_for_each(|_| {
-                Ok(drop((
-                    TcpStream::connect(loopback(port))?,
-                    listener.accept()?,
-                )))
+                let _client = TcpStream::connect(loopback(port))?;
+                Ok(listener.accept().map(drop)?)
             })
         })
     }

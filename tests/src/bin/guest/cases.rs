@@ -66,10 +66,18 @@ pub fn all() -> Vec<Case> {
         ),
         case(
             "dropped-leaving",
-            "10.244.1.10:9004",
+            "10.10.9.9:9004",
             Absent,
             timeout,
             &["caller syn_dropped"],
+        ),
+        // A node that holds both ends reports both.
+        case(
+            "dropped-within",
+            "10.244.1.10:9004",
+            Absent,
+            timeout,
+            &["caller syn_dropped", "webhook syn_dropped"],
         ),
         case(
             "dropped-arriving",
