@@ -6,8 +6,8 @@ use crate::address::Address;
 
 const ADDRESS_BITS: u32 = 18;
 
-/// The start of an IP packet, as it is on the wire: enough for IPv6 and the ports.
-pub type Glimpse = [u32; 11];
+/// The start of an IP packet, as it is on the wire: enough for IPv6, UDP and a tunnel's flags.
+pub type Glimpse = [u32; 13];
 
 /// May say yes to an address that nobody watches, never no to one that is watched.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -51,14 +51,19 @@ impl Filter {
         self.has(address.ip[3], address.port as u16)
     }
 
-    /// Turns away plain TCP between addresses that nobody watches, before any careful parsing.
+    /// Turns away TCP between addresses that nobody watches, and UDP that is not VXLAN, before
+    /// any careful parsing.
     #[inline(always)]
     pub fn may_concern(&self, glimpse: &Glimpse) -> bool {
         const TCP: u8 = 6;
+        const UDP: u8 = 17;
+        const HAS_NETWORK_ID: u32 = 0x08 << 24;
         let word = |at: usize| u32::from_be(glimpse[at]);
         let (source, destination, ports) = match (word(0) >> 24) as u8 {
             0x45 if (word(2) >> 16) as u8 == TCP => (word(3), word(4), word(5)),
             0x60..=0x6f if (word(1) >> 8) as u8 == TCP => (word(5), word(9), word(10)),
+            0x45 if (word(2) >> 16) as u8 == UDP => return word(7) & HAS_NETWORK_ID != 0,
+            0x60..=0x6f if (word(1) >> 8) as u8 == UDP => return word(12) & HAS_NETWORK_ID != 0,
             _ => return true,
         };
         self.has(destination, ports as u16) || self.has(source, (ports >> 16) as u16)
@@ -89,11 +94,11 @@ mod tests {
     }
 
     #[test]
-    fn a_glimpse_turns_away_only_unrelated_tcp() {
+    fn a_glimpse_turns_away_only_what_is_unrelated() {
         let mut filter = Filter::zeroed();
         filter.add(&Address::v4(7, 443));
         let concerns = |words: Glimpse| filter.may_concern(&words.map(u32::to_be));
-        let v4 = |protocol: u32, from, to, ports| {
+        let v4 = |protocol: u32, from, to, ports, flags| {
             [
                 0x45 << 24,
                 0,
@@ -102,21 +107,36 @@ mod tests {
                 to,
                 ports,
                 0,
+                flags,
+                0,
                 0,
                 0,
                 0,
                 0,
             ]
         };
-        let v6 = |protocol: u32, from, to, ports| {
-            [0x6a << 24, protocol << 8, 0, 0, 0, from, 0, 0, 0, to, ports]
+        let v6 = |protocol: u32, from, to, ports, flags| {
+            [
+                0x6a << 24,
+                protocol << 8,
+                0,
+                0,
+                0,
+                from,
+                0,
+                0,
+                0,
+                to,
+                ports,
+                0,
+                flags,
+            ]
         };
         for packet in [v4, v6] {
-            assert!(concerns(packet(6, 1, 7, 443)) && concerns(packet(6, 7, 1, 443 << 16)));
-            assert!(!concerns(packet(6, 1, 8, 443)) && !concerns(packet(6, 7, 1, 443)));
+            assert!(concerns(packet(6, 1, 7, 443, 0)) && concerns(packet(6, 7, 1, 443 << 16, 0)));
+            assert!(!concerns(packet(6, 1, 8, 443, 0)) && !concerns(packet(6, 7, 1, 443, 0)));
             assert!(
-                concerns(packet(17, 1, 8, 4789)),
-                "a tunnel may carry anything"
+                concerns(packet(17, 1, 8, 4789, 0x08 << 24)) && !concerns(packet(17, 1, 7, 443, 0))
             );
         }
     }

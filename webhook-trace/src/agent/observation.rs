@@ -1,4 +1,4 @@
-//! A kernel record with its attribution. It becomes an event only when somebody reads it.
+//! Kernel records with their attribution. Each becomes an event only when somebody reads it.
 
 use std::sync::Arc;
 
@@ -19,8 +19,11 @@ use crate::{
     sensor::DropReasons,
 };
 
+/// Records that came one after the other with one verdict, for one endpoint. A storm is thus
+/// attributed and allocated by the hundred.
 pub(super) struct Observation {
-    pub(super) record: OutcomeRecord,
+    /// At least one.
+    pub(super) records: Box<[OutcomeRecord]>,
     pub(super) identity: Arc<Identity>,
     pub(super) placement: Option<Arc<Placement>>,
     /// No packet showed an address other than the ClusterIP.
@@ -30,8 +33,15 @@ pub(super) struct Observation {
 }
 
 impl Observation {
+    pub(super) const MOST_RECORDS: usize = 128;
+
+    pub(super) fn are_alike(a: &OutcomeRecord, b: &OutcomeRecord) -> bool {
+        let (of_a, of_b) = (&a.origin, &b.origin);
+        a.verdict == b.verdict && of_a.slot == of_b.slot && of_a.destination == of_b.destination
+    }
+
     pub(super) fn is_failure(&self) -> bool {
-        Verdict::from_code(self.record.verdict).is_some_and(|verdict| {
+        Verdict::from_code(self.records[0].verdict).is_some_and(|verdict| {
             Outcome::from(verdict.outcome).result() == OutcomeResult::Failure
         })
     }
@@ -43,13 +53,14 @@ pub(super) struct Narrator {
 }
 
 impl Narrator {
-    pub(super) fn event(&self, time: Timestamp, observation: &Observation) -> Option<Event> {
-        let Observation {
-            record,
-            identity,
-            placement,
-            ..
-        } = observation;
+    pub(super) fn event(
+        &self,
+        time: Timestamp,
+        observation: &Observation,
+        index: usize,
+    ) -> Option<Event> {
+        let (identity, placement) = (&observation.identity, &observation.placement);
+        let record = observation.records.get(index)?;
         let origin = &record.origin;
         let verdict = Verdict::from_code(record.verdict)?;
         let outcome = Outcome::from(verdict.outcome);

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
 
 use super::{
-    history::History, listeners::Listeners, state::SavedIndex, status::Misses, watchlist::Watchlist,
+    history::History, listeners::Listeners, observation::Observation, state::SavedIndex,
+    status::Misses, watchlist::Watchlist,
 };
 use crate::{
     cluster::{Index, Update},
@@ -158,12 +159,21 @@ impl Tracer {
     /// Moves what is in the ring buffer into the history, and returns how many records that was.
     pub(super) fn drain(&mut self) -> usize {
         let clock = Clock::now();
+        let mut alike = Vec::new();
+        let mut file = |alike: &mut Vec<_>| {
+            self.watchlist.attribute(alike, |observation| {
+                self.history
+                    .add_observation(observation, |time| clock.nanos_at(time));
+            });
+            alike.clear();
+        };
         let count = self.sensor.drain(MOST_RECORDS, |record| match record {
             Record::Outcome(record) => {
-                let time = clock.nanos_at(record.time);
-                self.watchlist.attribute(record, |observation| {
-                    self.history.add_observation(time, observation);
-                });
+                let differs = |first| !Observation::are_alike(first, record);
+                if alike.len() == Observation::MOST_RECORDS || alike.first().is_some_and(differs) {
+                    file(&mut alike);
+                }
+                alike.push(*record);
             }
             Record::Listen(record) => {
                 self.listeners.note(record, &clock);
@@ -171,6 +181,7 @@ impl Tracer {
             }
             Record::Sweep(due) => self.wakers.sweep_at(due),
         });
+        file(&mut alike);
         self.history.announce();
         count
     }

@@ -1,11 +1,14 @@
 //! Loads the embedded object, and attaches its programs.
 
 use std::{
+    collections::HashMap,
     fs,
     os::{
         fd::{AsFd, AsRawFd},
         unix::fs::MetadataExt,
     },
+    panic::resume_unwind,
+    thread::{self, ScopedJoinHandle},
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -123,9 +126,13 @@ impl Loaded {
             programs.blind_spots.push(text.to_owned());
         }
         let btf = Btf::from_sys_fs().context("cannot read the kernel's BTF")?;
-        load(programs.get(EXPIRE)?, EXPIRE, &btf)
-            .map_err(|error| explain("load", "the sweep", error))?;
-        programs.each_hook("load", |program, hook| load(program, hook.name, &btf))?;
+        let mut failures = load_all(&mut programs.ebpf, &btf);
+        if let Some(error) = failures.remove(EXPIRE) {
+            return Err(explain("load", "the sweep", error));
+        }
+        programs.each_hook("load", |_, hook| {
+            failures.remove(hook.program).map_or(Ok(()), Err)
+        })?;
         Ok(Self {
             programs,
             drop_reasons,
@@ -174,6 +181,24 @@ fn settings(options: Options) -> Result<(Settings, DropReasons)> {
         offsets: types.offsets()?,
     };
     Ok((settings, reasons))
+}
+
+/// Side by side, because the verifier takes most of the agent's start. Returns the failures.
+fn load_all(ebpf: &mut Ebpf, btf: &Btf) -> HashMap<String, ProgramError> {
+    thread::scope(|scope| {
+        let loads = ebpf.programs_mut().map(|(name, program)| {
+            let hook = HOOKS.iter().find(|hook| hook.program == name);
+            scope.spawn(move || {
+                let error = load(program, hook.map_or(name, |hook| hook.name), btf).err()?;
+                Some((name.to_owned(), error))
+            })
+        });
+        let loads: Vec<_> = loads.collect();
+        let ended = loads.into_iter().map(ScopedJoinHandle::join);
+        ended
+            .filter_map(|ended| ended.unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect()
+    })
 }
 
 fn load(program: &mut Program, tracepoint: &str, btf: &Btf) -> Result<(), ProgramError> {
@@ -240,7 +265,7 @@ impl Programs {
     fn each_hook(
         &mut self,
         verb: &str,
-        step: impl Fn(&mut Program, &HookSpec) -> Result<(), ProgramError>,
+        mut step: impl FnMut(&mut Program, &HookSpec) -> Result<(), ProgramError>,
     ) -> Result<()> {
         for hook in &HOOKS {
             if self.failed.contains(&hook.name) {

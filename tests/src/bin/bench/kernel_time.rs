@@ -77,7 +77,7 @@ fn packets() -> Result<()> {
 fn tracepoints() -> Result<()> {
     let (agent, peer) = (Stand::start(Tool::Agent)?, Stand::start(Tool::Tcpstates)?);
     let rule = format!(
-        "table inet wall {{\nchain input {{\ntype filter hook input priority filter;\ntcp dport \
+        "table inet wall {{\nchain input {{\ntype filter hook input priority filter;\nth dport \
          {} drop\n}}\n}}",
         OTHER_PORT + 1
     );
@@ -98,7 +98,7 @@ fn tracepoints() -> Result<()> {
         "Unrelated connections and drops, in ns of kernel time",
         &headings,
     );
-    let works: [(_, u32, &dyn Fn() -> Result<()>); 3] = [
+    let works: [(_, u32, &dyn Fn() -> Result<()>); 4] = [
         ("Connection", CONNECTIONS, &|| {
             agent.connect_often(OTHER_PORT, CONNECTIONS)
         }),
@@ -107,6 +107,9 @@ fn tracepoints() -> Result<()> {
         }),
         ("Dial whose SYN is dropped", DROPS, &|| {
             agent.flood(OTHER_PORT + 1, DROPS)
+        }),
+        ("Dropped datagram", DROPS, &|| {
+            agent.send_datagrams(OTHER_PORT + 1, DROPS)
         }),
     ];
     for (name, times, work) in works {
@@ -117,10 +120,13 @@ fn tracepoints() -> Result<()> {
             }
         }
         let [ours, all, theirs] = each;
-        println!(
-            "| {name} | {ours} | {theirs} | {:.2} | {all} |",
-            ours.over(&theirs)
-        );
+        // tcpstates sees no drops.
+        let ratio = if theirs.median() < 1.0 {
+            "-".to_owned()
+        } else {
+            format!("{:.2}", ours.over(&theirs))
+        };
+        println!("| {name} | {ours} | {theirs} | {ratio} | {all} |");
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! A node with only loopback, and one tool on it that watches a webhook's port.
 
 use std::io::Write;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::sleep;
@@ -168,6 +168,11 @@ impl Stand {
                 Ok(listener.accept().map(drop)?)
             })
         })
+    }
+
+    pub fn send_datagrams(&self, port: u16, times: u32) -> Result<()> {
+        let socket = self.on_node(|| Ok(UdpSocket::bind(loopback(0))?))?;
+        (0..times).try_for_each(|_| Ok(socket.send_to(&[0; 64], loopback(port)).map(drop)?))
     }
 
     /// Dials as fast as one core can.

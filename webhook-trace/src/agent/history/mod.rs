@@ -31,7 +31,7 @@ enum Class {
 }
 
 enum Body {
-    Observed(Box<Observation>),
+    Observed(Arc<Observation>, usize),
     Changed(Box<Change>),
     Saved(Span),
 }
@@ -84,7 +84,10 @@ impl History {
             Log::open(path, limit, |head, span| {
                 history.last_seq = history.last_seq.max(head.seq);
                 let (seq, time, body) = (head.seq, head.time.as_nanosecond(), Body::Saved(span));
-                history.push((head.backend.into(), head.class), Entry { seq, time, body });
+                history.push(
+                    (head.backend.into(), head.class),
+                    [Entry { seq, time, body }].into_iter(),
+                );
             })
         });
         (history.first_seq, history.flushed_through, history.evicted) =
@@ -93,25 +96,35 @@ impl History {
         history
     }
 
-    pub(super) fn add_observation(&mut self, time: i128, observation: Observation) {
+    /// `time_of` turns a record's monotonic time into nanoseconds since the epoch.
+    pub(super) fn add_observation(
+        &mut self,
+        observation: Observation,
+        time_of: impl Fn(u64) -> i128,
+    ) {
         let class = if observation.is_failure() {
             Class::Failure
         } else {
             Class::Success
         };
-        self.add(
-            (observation.identity.name.clone(), class),
-            time,
-            Body::Observed(observation.into()),
-        );
+        let observation = Arc::new(observation);
+        let bodies = observation
+            .records
+            .iter()
+            .enumerate()
+            .map(|(index, record)| {
+                (
+                    time_of(record.time),
+                    Body::Observed(observation.clone(), index),
+                )
+            });
+        self.add((observation.identity.name.clone(), class), bodies);
     }
 
     pub(super) fn add_change(&mut self, change: Change) {
-        self.add(
-            (change.backend.as_str().into(), Class::Change),
-            change.time.as_nanosecond(),
-            Body::Changed(change.into()),
-        );
+        let key = (change.backend.as_str().into(), Class::Change);
+        let body = (change.time.as_nanosecond(), Body::Changed(change.into()));
+        self.add(key, [body].into_iter());
     }
 
     /// Wakes the readers. Apart from adding, so that a batch wakes them once.
@@ -125,18 +138,22 @@ impl History {
         self.latest.subscribe()
     }
 
-    fn add(&mut self, key: (Arc<str>, Class), time: i128, body: Body) {
-        self.last_seq += 1;
-        let seq = self.last_seq;
-        self.push(key, Entry { seq, time, body });
+    fn add(&mut self, key: (Arc<str>, Class), bodies: impl ExactSizeIterator<Item = (i128, Body)>) {
+        let first = self.last_seq + 1;
+        self.last_seq += bodies.len() as u64;
+        let entries = bodies.enumerate().map(|(index, (time, body))| {
+            let seq = first + index as u64;
+            Entry { seq, time, body }
+        });
+        self.push(key, entries);
     }
 
-    fn push(&mut self, key: (Arc<str>, Class), entry: Entry) {
-        if self.len >= CAPACITY {
+    fn push(&mut self, key: (Arc<str>, Class), entries: impl ExactSizeIterator<Item = Entry>) {
+        while self.len + entries.len() > CAPACITY && !self.queues.is_empty() {
             self.make_room();
         }
-        self.queues.entry(key).or_default().entries.push_back(entry);
-        self.len += 1;
+        self.len += entries.len();
+        self.queues.entry(key).or_default().entries.extend(entries);
     }
 
     fn make_room(&mut self) {

@@ -35,7 +35,7 @@ impl Selection {
     /// A saved entry's names are known only once it is read.
     fn may_want(&self, entry: &Entry) -> bool {
         match (&self.name, &entry.body) {
-            (Some(name), Body::Observed(observation)) => observation.identity.is_named(name),
+            (Some(name), Body::Observed(observation, _)) => observation.identity.is_named(name),
             _ => true,
         }
     }
@@ -113,9 +113,9 @@ impl History {
 
     pub(super) fn line(&self, entry: &Entry) -> Option<Line> {
         let (event, change) = match &entry.body {
-            Body::Observed(observation) => {
+            Body::Observed(observation, index) => {
                 let time = Timestamp::from_nanosecond(entry.time).ok()?;
-                (self.narrator.event(time, observation), None)
+                (self.narrator.event(time, observation, *index), None)
             }
             Body::Changed(change) => (None, Some(Change::clone(change))),
             Body::Saved(span) => {

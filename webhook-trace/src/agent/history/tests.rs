@@ -28,13 +28,13 @@ fn refuse(history: &mut History, backend: &str, connections: std::ops::Range<u32
         let mut record = OutcomeRecord::zeroed();
         (record.verdict, record.origin.connection) = (Outcome::Refused as u8, connection);
         let observation = Observation {
-            record,
+            records: [record].into(),
             identity: identity.clone(),
             placement: None,
             is_untranslated: true,
             sharing: None,
         };
-        history.add_observation(Timestamp::now().as_nanosecond(), observation);
+        history.add_observation(observation, |_| Timestamp::now().as_nanosecond());
     }
 }
 

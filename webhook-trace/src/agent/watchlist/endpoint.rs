@@ -103,14 +103,17 @@ impl WatchedEndpoint {
     }
 
     /// A connection stays with the pod that accepted it. A dial goes to whoever is there now.
-    pub(super) fn placement_for(&self, record: &OutcomeRecord) -> Option<Arc<Placement>> {
+    pub(super) fn placement_for(&self, record: &OutcomeRecord) -> Option<&Arc<Placement>> {
+        if let [(_, only)] = &self.tenants[..] {
+            return Some(only);
+        }
         let time = match Verdict::from_code(record.verdict)?.stage {
             Stage::Connect => record.time,
             Stage::Tls | Stage::Request => record.origin.opened,
         };
         let held = self.tenants.iter().rfind(|(from, _)| *from <= time);
         held.or(self.tenants.first())
-            .map(|(_, placement)| placement.clone())
+            .map(|(_, placement)| placement)
     }
 
     pub(super) fn change(

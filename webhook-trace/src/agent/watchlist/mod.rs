@@ -231,22 +231,30 @@ impl Watchlist {
         changes
     }
 
-    /// Gives one observation for each backend that the record may be about.
-    pub(super) fn attribute(&self, record: &OutcomeRecord, mut each: impl FnMut(Observation)) {
-        let Some(names) = self.slots.members(record.origin.slot) else {
+    /// Gives observations for each backend that these records, which are alike, may be about.
+    pub(super) fn attribute(&self, records: &[OutcomeRecord], mut each: impl FnMut(Observation)) {
+        let Some(origin) = records.first().map(|first| &first.origin) else {
             return;
         };
-        let destination = Address::to_socket_addr(record.origin.destination);
+        let Some(names) = self.slots.members(origin.slot) else {
+            return;
+        };
+        let destination = Address::to_socket_addr(origin.destination);
         for watched in names.iter().filter_map(|name| self.backends.get(name)) {
             let known = destination.and_then(|address| watched.endpoints.get(&address));
-            each(Observation {
-                record: *record,
-                identity: watched.identity.clone(),
-                placement: known.and_then(|known| known.placement_for(record)),
-                is_untranslated: destination
-                    .is_none_or(|address| watched.service_addresses.contains(&address)),
-                sharing: (names.len() > 1).then(|| names.clone()),
-            });
+            let placement = |record: &OutcomeRecord| known?.placement_for(record);
+            for records in records
+                .chunk_by(|a, b| placement(a).map(Arc::as_ptr) == placement(b).map(Arc::as_ptr))
+            {
+                each(Observation {
+                    records: records.into(),
+                    identity: watched.identity.clone(),
+                    placement: placement(&records[0]).cloned(),
+                    is_untranslated: destination
+                        .is_none_or(|address| watched.service_addresses.contains(&address)),
+                    sharing: (names.len() > 1).then(|| names.clone()),
+                });
+            }
         }
     }
 }
