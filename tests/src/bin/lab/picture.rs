@@ -81,7 +81,7 @@ fn look(cell: &Cell) -> (&'static str, bool, bool) {
     (colour, cell.bold(), cell.inverse())
 }
 
-/// Each character gets its own place, so that columns line up in any font.
+/// Each word gets its own place and width, so that columns line up in any font and viewer.
 fn write_run(body: &mut String, run: &[(u32, &Cell)], y: u32) -> Result<()> {
     let x = |column: u32| MARGIN + column * WIDTH;
     let (mut colour, is_bold, is_inverse) = look(run[0].1);
@@ -93,27 +93,24 @@ fn write_run(body: &mut String, run: &[(u32, &Cell)], y: u32) -> Result<()> {
         )?;
         colour = BACKGROUND;
     }
-    let marks = || {
-        run.iter()
-            .filter(|(_, cell)| !cell.contents().trim().is_empty())
+    let weight = if is_bold {
+        r#" font-weight="bold""#
+    } else {
+        ""
     };
-    let places: Vec<_> = marks().map(|(column, _)| x(*column).to_string()).collect();
-    let text: String = marks().map(|(_, cell)| cell.contents()).collect();
-    if !text.is_empty() {
+    let words = run.split(|(_, cell)| cell.contents().trim().is_empty());
+    for word in words.filter(|word| !word.is_empty()) {
+        let text: String = word.iter().map(|(_, cell)| cell.contents()).collect();
         let text = text
             .replace('&', "&amp;")
             .replace('<', "&lt;")
             .replace('>', "&gt;");
-        let weight = if is_bold {
-            r#" font-weight="bold""#
-        } else {
-            ""
-        };
         writeln!(
             body,
-            r#"<text x="{}" y="{}" fill="{colour}"{weight}>{text}</text>"#,
-            places.join(" "),
-            y + HEIGHT - 5
+            r#"<text x="{}" y="{}" textLength="{}" fill="{colour}"{weight}>{text}</text>"#,
+            x(word[0].0),
+            y + HEIGHT - 5,
+            u32::try_from(word.len())? * WIDTH
         )?;
     }
     Ok(())
