@@ -113,7 +113,13 @@ impl Flow {
             return;
         }
         if segment.has(Segment::ACK) && self.stream(from.peer()).acknowledge(segment.ack) {
-            self.lose_track();
+            // A ticket that this segment overtook would pass for the response.
+            let is_in_order = from == Side::Webhook && segment.seq == self.from_webhook.high;
+            if is_in_order && self.phase == Phase::Open {
+                self.request_unread(segment.ack, now);
+            } else {
+                self.lose_track();
+            }
         }
         // A keep-alive is one byte behind, and answers nothing.
         if segment.flags == Segment::ACK

@@ -126,6 +126,19 @@ impl Flow {
         request.end = end;
     }
 
+    /// The webhook has the caller's records up to `end`, and a lost packet hid some from us. Without
+    /// HTTP/2 they can only be a request or a goodbye, and a goodbye is short.
+    #[inline(never)]
+    pub(super) fn request_unread(&mut self, end: u32, now: u64) {
+        let is_request = self.request.is_outstanding(now)
+            || end.wrapping_sub(self.from_caller.cursor) > H2_CALLER_FRAME.into();
+        if is_request && self.hello.rules_out_h2() && self.request.doubt_us == 0 {
+            self.request_sent(end, now);
+        } else {
+            self.request.forget();
+        }
+    }
+
     #[inline(always)]
     fn response_record(&mut self, len: u16, now: u64) {
         let waiting = self.request.is_outstanding(now);
@@ -223,7 +236,8 @@ impl Flow {
             if self.from_webhook.said_goodbye {
                 self.request.release_doubt();
             }
-        } else if self.request.is_outstanding(now) {
+        } else if self.request.is_outstanding(now) && self.from_caller.synced {
+            // Among unread records there could be the goodbye that this close answers.
             self.request.conclude(Outcome::RequestAborted, now);
         }
     }

@@ -3,7 +3,7 @@
 use rustls::version::TLS13;
 use webhook_trace_common::{
     outcome::{
-        Outcome::*,
+        Outcome::{self, *},
         Side::{Caller, Webhook},
     },
     packet::Segment,
@@ -154,4 +154,56 @@ fn a_reset_may_swallow_the_second_ticket() {
         .record(Webhook, OPENSSL_TICKET)
         .reset(Webhook);
     assert_eq!(wire.outcomes(), [Established, RequestAborted]);
+}
+
+/// What the webhook's side reports if the packet at `lost` arrives after the next one. The records
+/// of that one are then acknowledged without having been read.
+fn after_a_loss(sent: Wire, lost: usize, then: impl Fn(Wire) -> Wire) -> Vec<Outcome> {
+    let mut packets = then(sent.packet(Webhook, Segment::ACK, &[])).packets;
+    packets.swap(lost, lost + 1);
+    play(Webhook, &packets).published.outcomes
+}
+
+fn two_records(last: u16) -> (Wire, usize) {
+    let wire = established();
+    let first = wire.packets.len();
+    let wire = wire.packet(Caller, Segment::ACK, &sealed(1_203));
+    (wire.packet(Caller, Segment::ACK, &sealed(last)), first)
+}
+
+#[test]
+fn a_request_that_loses_a_packet_keeps_its_outcome() {
+    for last in [40, 2_389] {
+        let (sent, lost) = two_records(last);
+        assert_eq!(
+            after_a_loss(sent.clone(), lost, |wire| wire.record(Webhook, 301)),
+            [Established, Answered]
+        );
+        assert_eq!(
+            after_a_loss(sent, lost, |wire| wire.wait(9_990).caller_leaves()),
+            [Established, RequestTimeout]
+        );
+    }
+}
+
+#[test]
+fn a_request_that_overtakes_the_handshake_is_still_answered() {
+    let mut sent = established();
+    // Without the acknowledgement of the caller's Finished, which is lost.
+    sent.packets.pop();
+    let lost = sent.packets.len() - 1;
+    let sent = sent.packet(Caller, Segment::ACK, &sealed(1_203));
+    assert_eq!(
+        after_a_loss(sent, lost, |wire| wire.record(Webhook, 301)),
+        [Established, Answered]
+    );
+}
+
+#[test]
+fn an_unread_goodbye_does_not_blame_the_webhook() {
+    let (sent, lost) = two_records(19);
+    assert_eq!(
+        after_a_loss(sent, lost, |wire| wire.record(Webhook, 19).fin(Webhook)),
+        [Established]
+    );
 }
