@@ -100,7 +100,7 @@ fn cases(prefix: &str, tls: Tls) -> Vec<Scenario> {
                 client_certificate: ClientCertificate::Required,
                 ..tls
             })
-            .error("remote error: tls:|connection reset by peer|broken pipe")
+            .error("remote error: tls:|connection reset by peer|broken pipe|use of closed network")
             .both_sides("tls_alert"),
     ]
 }

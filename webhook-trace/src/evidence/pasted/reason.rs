@@ -58,7 +58,7 @@ fn phrases() -> Vec<(String, Symptom)> {
         ),
         (r"contextcancell?ed", Symptom::Cancelled),
         (
-            r"connectionresetbypeer|brokenpipe|(?:unexpected)?EOF|http:serverclosedidleconnection",
+            r"connectionresetbypeer|brokenpipe|useofclosednetworkconnection|(?:unexpected)?EOF|http:serverclosedidleconnection",
             Symptom::Cut,
         ),
         (

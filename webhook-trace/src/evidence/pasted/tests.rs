@@ -95,6 +95,7 @@ fn knows_each_way_in_which_go_says_that_a_call_failed() {
             "read tcp 10.0.0.1:5000->10.1.0.2:9443: read: connection reset by peer",
             Symptom::Cut,
         ),
+        ("use of closed network connection", Symptom::Cut),
         ("EOF", Symptom::Cut),
         ("net/http: TLS handshake timeout", Symptom::TlsTimeout),
         (
