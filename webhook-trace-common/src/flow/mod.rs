@@ -34,6 +34,9 @@ pub const CAPACITY: u32 = 1 << 17;
 /// Headers read per packet. A 64 KiB packet of Go's smallest records has about a dozen.
 const MOST_RECORDS: u32 = 16;
 
+/// An alert, with any cipher suite, is shorter.
+const GOODBYE_LEN: u32 = 80;
+
 /// When the agent must next look at a flow. It reads this much of each, and no more.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -139,8 +142,6 @@ impl Flow {
     /// This node's firewall discarded a packet other than the SYN.
     #[inline(always)]
     pub fn on_drop(&mut self, from: Side, segment: &Segment, reason: u32, now: u64) {
-        /// An alert, with any cipher suite, is shorter.
-        const GOODBYE_LEN: u32 = 80;
         let stage = self.stage();
         let matters = if self.is_connecting() {
             let dial_ends_at = self.origin.connection.wrapping_add(1);

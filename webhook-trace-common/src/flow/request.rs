@@ -7,7 +7,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{Flow, SECOND, micros, ran_out};
+use super::{Flow, GOODBYE_LEN, SECOND, micros, ran_out};
 use crate::{
     outcome::{Outcome, Side},
     tls::{APPLICATION_DATA, Record},
@@ -131,7 +131,7 @@ impl Flow {
     #[inline(never)]
     pub(super) fn request_unread(&mut self, end: u32, now: u64) {
         let is_request = self.request.is_outstanding(now)
-            || end.wrapping_sub(self.from_caller.cursor) > H2_CALLER_FRAME.into();
+            || end.wrapping_sub(self.from_caller.cursor) > GOODBYE_LEN;
         if is_request && self.hello.rules_out_h2() && self.request.doubt_us == 0 {
             self.request_sent(end, now);
         } else {
