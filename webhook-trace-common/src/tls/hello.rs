@@ -101,12 +101,12 @@ impl Hello {
 
 /// What [`Hello::name_hash`] gives for this name.
 pub fn name_hash(name: &str) -> u64 {
-    let mut padded = [0; NAME_WORDS as usize * 8];
-    padded
+    let mut padded = [0; 8 + NAME_WORDS as usize * 8];
+    padded[8..]
         .iter_mut()
         .zip(name.bytes())
         .for_each(|(to, byte)| *to = byte);
-    hash_name(&padded.as_slice(), 0, name.len() as u32).unwrap_or(0)
+    hash_name(&padded.as_slice(), 8, name.len() as u32).unwrap_or(0)
 }
 
 #[inline(always)]
@@ -117,8 +117,10 @@ fn hash_name(bytes: &impl Bytes, at: u32, len: u32) -> Option<u64> {
         if left == 0 {
             break;
         }
-        let word = bytes.word(at + index * 8)?;
-        hash = mix(hash, word >> (8_u32.saturating_sub(left) * 8));
+        // The packet may end with the name, so a short last word is read from further back.
+        let back = 8_u32.saturating_sub(left);
+        let word = bytes.word((at + index * 8).wrapping_sub(back))?;
+        hash = mix(hash, word & u64::MAX >> (back * 8));
     }
     Some(hash)
 }

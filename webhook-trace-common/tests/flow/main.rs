@@ -1,6 +1,7 @@
 //! The state machine and its parsers, fed the bytes that the kernel would feed them.
 
 mod connect;
+mod names;
 mod noise;
 mod observer;
 mod packets;

@@ -5,6 +5,7 @@ use std::{io::Write, sync::Arc};
 use rustls::{
     ClientConfig, ClientConnection, Connection, RootCertStore, ServerConfig, ServerConnection,
     SupportedProtocolVersion,
+    crypto::{CryptoProvider, GetRandomFailed, SecureRandom},
     pki_types::PrivatePkcs8KeyDer,
     server::WebPkiClientVerifier,
     version::{TLS12, TLS13},
@@ -27,6 +28,17 @@ pub enum Setup {
     Healthy,
     Untrusted,
     DemandsCertificate,
+}
+
+/// rustls shuffles a hello's extensions, and every run must record the same order.
+#[derive(Debug)]
+struct NoChance;
+
+impl SecureRandom for NoChance {
+    fn fill(&self, bytes: &mut [u8]) -> Result<(), GetRandomFailed> {
+        bytes.fill(0x5a);
+        Ok(())
+    }
 }
 
 pub struct Recorder {
@@ -72,7 +84,11 @@ impl Recorder {
             .unwrap()
             .with_client_cert_verifier(verifier)
             .with_single_cert(vec![certificate], key.into());
-        let client = ClientConfig::builder_with_provider(provider)
+        let predictable = CryptoProvider {
+            secure_random: &NoChance,
+            ..Arc::unwrap_or_clone(provider)
+        };
+        let client = ClientConfig::builder_with_provider(predictable.into())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(roots)
