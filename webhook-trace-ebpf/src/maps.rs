@@ -70,7 +70,8 @@ pub static ANSWERS: HashMap<AnswerKey, AnswerCount> =
 #[map]
 pub static CELLS: Array<u64> = Array::with_max_entries(Cell::COUNT, 0);
 #[map]
-pub static RECORDS: RingBuf = RingBuf::with_byte_size(4 << 20, 0);
+pub static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+pub const RING_BYTES: u32 = 4 << 20;
 
 /// Flows and counters are too large for the stack, so new ones are copied from here.
 static ZEROS: [u64; 80] = [0; 80];

@@ -5,7 +5,10 @@ use core::{
     intrinsics::{AtomicOrdering::SeqCst, atomic_or, atomic_xadd, atomic_xchg},
 };
 
-use aya_ebpf::maps::HashMap;
+use aya_ebpf::{
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP},
+    maps::HashMap,
+};
 use webhook_trace_common::{
     counters::{AnswerKey, Cell, CounterKey, Counters, Histogram},
     flow::{Flow, Sink},
@@ -15,7 +18,7 @@ use webhook_trace_common::{
 
 use crate::{
     kernel::now,
-    maps::{ANSWERS, CELLS, COUNTERS, RECORDS, insert_zeroed},
+    maps::{ANSWERS, CELLS, COUNTERS, RECORDS, RING_BYTES, insert_zeroed},
 };
 
 /// Ends every step of a flow.
@@ -151,6 +154,12 @@ impl Sink for Maps {
             took_us,
             now(),
         );
-        entry.submit(0);
+        // Otherwise only the first unread record wakes the agent, which then lets more gather.
+        let is_filling = RECORDS.query(BPF_RB_AVAIL_DATA.into()) > u64::from(RING_BYTES / 3);
+        entry.submit(if is_filling {
+            BPF_RB_FORCE_WAKEUP.into()
+        } else {
+            0
+        });
     }
 }

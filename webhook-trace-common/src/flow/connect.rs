@@ -7,8 +7,9 @@ use crate::{
 };
 
 const LONGEST_DIAL: u64 = 3 * SECOND;
-/// A `connect()` that has got nowhere after this long failed on the spot.
-const INTENT_GRACE: u64 = 500 * MILLISECOND;
+/// A `connect()` that has got nowhere after this long failed on the spot. Every dial asks for a
+/// sweep at that time, so this is also how often a busy agent reads the whole table.
+const INTENT_GRACE: u64 = 2 * SECOND;
 /// A dropped SYN may turn out to be a rejection, or a spare copy.
 const DROP_GRACE: u64 = 200 * MILLISECOND;
 

@@ -130,7 +130,7 @@ fn a_spare_copy_of_an_accepted_syn_is_no_fault() {
 fn a_dial_that_sends_nothing_is_unreachable() {
     let mut observer = Observer::new(Caller);
     observer.hook(|_, _| {});
-    observer.wait(500);
+    observer.wait(2_000);
     assert_eq!(
         (observer.published.attempts, observer.published.outcomes),
         (1, vec![Unreachable])

@@ -46,29 +46,25 @@ pub(super) async fn run(
     Ok(())
 }
 
-/// Reading in batches costs far less than waking for each record. The pause between two batches
-/// grows while they are small, and shrinks before they could fill the ring buffer.
+/// Reading in batches costs far less than waking for each record, so the pause between two batches
+/// grows for as long as records keep coming.
 async fn drain(tracer: &Shared) -> Result<Infallible> {
     const SHORTEST: Duration = Duration::from_millis(5);
-    const LONGEST: Duration = Duration::from_millis(40);
-    /// A fifth of what the ring buffer holds.
-    const BATCH: usize = 4096;
+    const LONGEST: Duration = Duration::from_millis(100);
     let records = tracer.lock().sensor.readiness()?;
+    let woken = async || {
+        records
+            .readable()
+            .await
+            .map(|mut ready| ready.clear_ready())
+    };
     loop {
-        records.readable().await?.clear_ready();
+        woken().await?;
         let mut pause = SHORTEST;
-        loop {
-            let count = tracer.lock().drain();
-            pause = match count {
-                0 => break,
-                1..BATCH => LONGEST.min(pause * 5 / 4),
-                _ => SHORTEST.max(pause / 2),
-            };
-            if count < 2 * BATCH {
-                sleep(pause).await;
-            } else {
-                yield_now().await;
-            }
+        while tracer.lock().drain() > 0 {
+            // The kernel wakes us for the first new record, and again only if the ring is filling.
+            let _ = timeout(pause, async { woken().await.and(woken().await) }).await;
+            pause = LONGEST.min(pause * 5 / 4);
         }
     }
 }

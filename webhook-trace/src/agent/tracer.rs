@@ -1,6 +1,9 @@
 //! The agent's state, behind one lock that nobody holds across an `await`.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{
+    mem,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -161,11 +164,10 @@ impl Tracer {
         let clock = Clock::now();
         let mut alike = Vec::new();
         let mut file = |alike: &mut Vec<_>| {
-            self.watchlist.attribute(alike, |observation| {
+            self.watchlist.attribute(mem::take(alike), |observation| {
                 self.history
                     .add_observation(observation, |time| clock.nanos_at(time));
             });
-            alike.clear();
         };
         let count = self.sensor.drain(MOST_RECORDS, |record| match record {
             Record::Outcome(record) => {
@@ -173,6 +175,11 @@ impl Tracer {
                 if alike.len() == Observation::MOST_RECORDS || alike.first().is_some_and(differs) {
                     file(&mut alike);
                 }
+                // The history keeps this very allocation, so a record is copied once.
+                alike.reserve_exact(match alike.len() {
+                    0 => 1,
+                    len => Observation::MOST_RECORDS - len,
+                });
                 alike.push(*record);
             }
             Record::Listen(record) => {

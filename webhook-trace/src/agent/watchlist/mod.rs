@@ -5,6 +5,7 @@ mod slots;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
+    iter, mem,
     net::{IpAddr, SocketAddr},
     sync::Arc,
 };
@@ -232,24 +233,27 @@ impl Watchlist {
     }
 
     /// Gives observations for each backend that these records, which are alike, may be about.
-    pub(super) fn attribute(&self, records: &[OutcomeRecord], mut each: impl FnMut(Observation)) {
-        let Some(origin) = records.first().map(|first| &first.origin) else {
+    pub(super) fn attribute(&self, records: Vec<OutcomeRecord>, mut each: impl FnMut(Observation)) {
+        let Some(origin) = records.first().map(|first| first.origin) else {
             return;
         };
         let Some(names) = self.slots.members(origin.slot) else {
             return;
         };
         let destination = Address::to_socket_addr(origin.destination);
-        for watched in names.iter().filter_map(|name| self.backends.get(name)) {
+        let backends = names.iter().filter_map(|name| self.backends.get(name));
+        for (watched, mut rest) in backends.zip(iter::repeat_n(records, names.len())) {
             let known = destination.and_then(|address| watched.endpoints.get(&address));
-            let placement = |record: &OutcomeRecord| known?.placement_for(record);
-            for records in records
-                .chunk_by(|a, b| placement(a).map(Arc::as_ptr) == placement(b).map(Arc::as_ptr))
-            {
+            let placement_of = |record: &OutcomeRecord| known?.placement_for(record);
+            while let Some(placement) = rest.first().map(placement_of) {
+                let is_same = |record: &&OutcomeRecord| {
+                    placement_of(record).map(Arc::as_ptr) == placement.map(Arc::as_ptr)
+                };
+                let later = rest.split_off(rest.iter().take_while(is_same).count());
                 each(Observation {
-                    records: records.into(),
+                    records: mem::replace(&mut rest, later).into(),
                     identity: watched.identity.clone(),
-                    placement: placement(&records[0]).cloned(),
+                    placement: placement.cloned(),
                     is_untranslated: destination
                         .is_none_or(|address| watched.service_addresses.contains(&address)),
                     sharing: (names.len() > 1).then(|| names.clone()),
