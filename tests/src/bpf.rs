@@ -135,6 +135,6 @@ pub fn time_runs() -> io::Result<OwnedFd> {
     unsafe { open(ENABLE_STATS, 0_u32) }
 }
 
-fn fd_word(fd: &OwnedFd) -> u64 {
+pub(crate) fn fd_word(fd: &OwnedFd) -> u64 {
     fd.as_raw_fd().cast_unsigned().into()
 }

@@ -4,7 +4,6 @@
 
 pub mod agent;
 pub mod bpf;
-pub mod cgroup_program;
 pub mod cluster;
 pub mod desk;
 pub mod fault;
@@ -17,5 +16,6 @@ pub mod scenario;
 pub mod site;
 pub mod socket_balancer;
 pub mod terminal;
+pub mod tiny_program;
 pub mod wait;
 pub mod workload;

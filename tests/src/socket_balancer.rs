@@ -4,19 +4,19 @@ use std::net::{SocketAddr, SocketAddrV4};
 
 use anyhow::{Result, bail};
 
-use crate::cgroup_program::{CgroupProgram, Hook, Instruction};
 use crate::cluster::Node;
+use crate::tiny_program::{Hook, Instruction, TinyProgram};
 
 /// Detaches when it is dropped.
 pub struct SocketBalancer {
-    _program: CgroupProgram,
+    _program: TinyProgram,
 }
 
 impl SocketBalancer {
     /// Sends `service` to `endpoint` for every socket on `node`. With no endpoint, `connect()` fails.
     pub fn attach(node: &Node, service: SocketAddr, endpoint: Option<SocketAddr>) -> Result<Self> {
         let instructions = program(ipv4(service)?, endpoint.map(ipv4).transpose()?);
-        let program = CgroupProgram::attach(node, Hook::CONNECT4, &instructions)?;
+        let program = TinyProgram::attach(node, Hook::CONNECT4, &instructions)?;
         Ok(Self { _program: program })
     }
 }

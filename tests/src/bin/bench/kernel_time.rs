@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use webhook_trace_lab::bpf;
-use webhook_trace_lab::cgroup_program::Hook;
+use webhook_trace_lab::tiny_program::{Hook, TinyProgram};
 
 use crate::figures::{Rounds, table};
 use crate::round_trips::take_turns;
 use crate::stand::{OTHER_PORT, SHARED_PORT, Stand, Tool};
+use crate::usage::Usage;
 
 const ROUNDS: usize = 7;
 const CONNECTIONS: u32 = 10_000;
@@ -29,15 +30,15 @@ fn is_on_tracepoints(program_type: u64) -> bool {
     !is_on_packets(program_type) && program_type != u64::from(Hook::CONNECT4.0)
 }
 
-/// For each stand, how often those programs ran during `work`, and for how many nanoseconds.
+/// For each process, how often those programs ran during `work`, and for how many nanoseconds.
 fn during<const N: usize>(
-    measured: [(&Stand, Types); N],
+    measured: [(Usage, Types); N],
     work: impl FnOnce() -> Result<()>,
 ) -> Result<[(f64, f64); N]> {
     let read = || {
         measured
             .iter()
-            .map(|(stand, which)| stand.usage().runs(which))
+            .map(|(usage, which)| usage.runs(which))
             .collect::<Result<Vec<_>>>()
     };
     let before = read()?;
@@ -60,7 +61,9 @@ fn packets() -> Result<()> {
     ] {
         let [mut empty, mut agent] = [(); 2].map(|()| Rounds::default());
         for _ in 0..ROUNDS {
-            let measured = stands.each_ref().map(|stand| (stand, is_on_packets as _));
+            let measured = stands
+                .each_ref()
+                .map(|stand| (stand.usage(), is_on_packets as _));
             let [a, b] = during(measured, || take_turns(&stands, port, 64).map(drop))?;
             empty.0.push(a.1 / a.0);
             agent.0.push(b.1 / b.0);
@@ -82,13 +85,19 @@ fn tracepoints() -> Result<()> {
         OTHER_PORT + 1
     );
     agent.node.host.net.nft(&rule)?;
+    let _floor = [
+        TinyProgram::empty_on_tracepoint(c"inet_sock_set_state")?,
+        TinyProgram::empty_on_tracepoint(c"kfree_skb")?,
+    ];
     let measured = [
-        (&agent, is_on_tracepoints as _),
-        (&agent, (|_| true) as _),
-        (&peer, is_on_tracepoints as Types),
+        (Usage(std::process::id()), is_on_tracepoints as _),
+        (agent.usage(), is_on_tracepoints as _),
+        (agent.usage(), (|_| true) as _),
+        (peer.usage(), is_on_tracepoints as Types),
     ];
     let headings = [
         "Each",
+        "Empty programs there",
         "webhook-trace's tracepoints",
         "tcpstates",
         "Ratio",
@@ -113,20 +122,20 @@ fn tracepoints() -> Result<()> {
         }),
     ];
     for (name, times, work) in works {
-        let mut each = [(); 3].map(|()| Rounds::default());
+        let mut each = [(); 4].map(|()| Rounds::default());
         for _ in 0..ROUNDS {
             for (rounds, (_, nanoseconds)) in each.iter_mut().zip(during(measured, work)?) {
                 rounds.0.push(nanoseconds / f64::from(times));
             }
         }
-        let [ours, all, theirs] = each;
+        let [floor, ours, all, theirs] = each;
         // tcpstates sees no drops.
         let ratio = if theirs.median() < 1.0 {
             "-".to_owned()
         } else {
             format!("{:.2}", ours.over(&theirs))
         };
-        println!("| {name} | {ours} | {theirs} | {ratio} | {all} |");
+        println!("| {name} | {floor} | {ours} | {theirs} | {ratio} | {all} |");
     }
     Ok(())
 }

@@ -11,12 +11,12 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use webhook_trace_lab::agent::{self, Metrics, Ports};
 use webhook_trace_lab::bpf::Object;
-use webhook_trace_lab::cgroup_program::{CgroupProgram, Hook};
 use webhook_trace_lab::cluster::{Node, NodeId};
 use webhook_trace_lab::host::{Cgroup, Process, command};
 use webhook_trace_lab::programs;
 use webhook_trace_lab::roles::client::{Action, Config};
 use webhook_trace_lab::site::Site;
+use webhook_trace_lab::tiny_program::{Hook, TinyProgram};
 
 use crate::usage::Usage;
 
@@ -53,7 +53,7 @@ impl Tool {
 pub struct Stand {
     pub tool: Tool,
     process: Option<Process>,
-    _programs: Vec<CgroupProgram>,
+    _programs: Vec<TinyProgram>,
     pub node: Node,
     _site: Site,
 }
@@ -97,7 +97,7 @@ impl Stand {
             Tool::Nothing => {}
             Tool::Empty => {
                 for hook in [Hook::INGRESS, Hook::EGRESS] {
-                    programs.push(CgroupProgram::empty(&node, hook)?);
+                    programs.push(TinyProgram::empty(&node, hook)?);
                 }
             }
             Tool::Agent => {
