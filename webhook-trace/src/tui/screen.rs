@@ -118,3 +118,66 @@ fn draw(
         }
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::{env, fs::File, io::Read, process};
+
+    use nix::{
+        pty::{Winsize, openpty},
+        sys::{
+            signal::{Signal, kill},
+            termios::{LocalFlags, tcgetattr},
+        },
+        unistd::Pid,
+    };
+
+    use super::*;
+
+    /// The test runs itself again in a terminal, where it has this variable and panics.
+    const IN_TERMINAL: &str = "WEBHOOK_TRACE_TEST_IN_TERMINAL";
+
+    #[tokio::test]
+    async fn a_panic_gives_the_terminal_back() -> Result<()> {
+        if env::var_os(IN_TERMINAL).is_some() {
+            // Like the release build's abort, this runs no destructor.
+            panic::set_hook(Box::new(|panic| {
+                eprintln!("{panic}");
+                process::exit(101);
+            }));
+            let screen = Screen::open(false)?;
+            screen.until_left().await;
+            panic!("on purpose");
+        }
+        let size = Winsize {
+            ws_row: 24,
+            ws_col: 80,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        };
+        let pty = openpty(&size, None)?;
+        let mut child = process::Command::new(env::current_exe()?)
+            .args(["--nocapture", "a_panic_gives_the_terminal_back"])
+            .env(IN_TERMINAL, "1")
+            .stdin(pty.slave.try_clone()?)
+            .stdout(pty.slave.try_clone()?)
+            .stderr(pty.slave)
+            .spawn()?;
+        let (mut output, mut parser) = (File::from(pty.master), vt100::Parser::new(24, 80, 0));
+        let (mut buffer, mut was_taken) = ([0; 4096], false);
+        while let Ok(read @ 1..) = output.read(&mut buffer) {
+            parser.process(&buffer[..read]);
+            if !was_taken && parser.screen().hide_cursor() {
+                was_taken = parser.screen().alternate_screen();
+                kill(Pid::from_raw(child.id().try_into()?), Signal::SIGTERM)?;
+            }
+        }
+        let screen = parser.screen();
+        assert_eq!(child.wait()?.code(), Some(101));
+        assert!(was_taken && !screen.alternate_screen() && !screen.hide_cursor());
+        assert!(screen.contents().contains("on purpose"));
+        let modes = tcgetattr(&output)?.local_flags;
+        assert!(modes.contains(LocalFlags::ECHO | LocalFlags::ICANON));
+        Ok(())
+    }
+}
