@@ -80,6 +80,9 @@ fn a_full_table(site: &Site) -> Result<()> {
         missed > 0 && attempts + missed >= DIALS.into(),
         "{attempts} attempts, {missed} missed"
     );
+    let status = agent::get(&node.0.host.net, Ports::DEFAULT.api, "/v1/status")?;
+    let losses = &serde_json::from_str::<serde_json::Value>(&status)?["losses"];
+    ensure!(losses["last_blind"].is_string(), "{losses}");
     wait::until("each followed SYN to be counted as dropped", || {
         Ok(outcomes(&agent, Side::Webhook, "syn_dropped")? >= attempts)
     })?;

@@ -18,11 +18,26 @@ use crate::{
     sensor::Clock,
 };
 
-/// The kernel only counts misses, so we note when the count was first seen to have grown.
 #[derive(Default)]
 pub(super) struct Misses {
+    any: Growth,
+    blinding: Growth,
+}
+
+/// The kernel only counts misses, so we note when a count was first seen to have grown.
+#[derive(Default)]
+struct Growth {
     total: u64,
     last: Option<Timestamp>,
+}
+
+impl Growth {
+    fn date(&mut self, total: u64) -> Option<Timestamp> {
+        if std::mem::replace(&mut self.total, total) != total {
+            self.last = Some(Timestamp::now());
+        }
+        self.last
+    }
 }
 
 /// One backend's share of the kernel's maps.
@@ -85,15 +100,13 @@ impl Tracer {
                 .map(|(reason, count)| ((*reason).to_owned(), *count))
                 .collect()
         };
+        let skipped = self.sensor.skipped_runs();
         let missed = [
             ("flow_table_full", self.sensor.cell(Cell::FlowsFull)?),
             ("counter_table_full", self.sensor.cell(Cell::CountersFull)?),
-            ("hook_skipped", self.sensor.skipped_runs()),
+            ("hook_skipped", skipped.state_changes + skipped.packets),
         ];
         let total = missed.iter().map(|(_, count)| count).sum();
-        if std::mem::replace(&mut self.misses.total, total) != total {
-            self.misses.last = Some(Timestamp::now());
-        }
         Ok(Losses {
             events_dropped: named(&[
                 ("ring_full", self.sensor.cell(Cell::RingFull)?),
@@ -101,7 +114,8 @@ impl Tracer {
                 ("not_saved", self.history.unsaved),
             ]),
             observations_missed: named(&missed),
-            last_missed: self.misses.last,
+            last_missed: self.misses.any.date(total),
+            last_blind: self.misses.blinding.date(total - skipped.state_changes),
         })
     }
 

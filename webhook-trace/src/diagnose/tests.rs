@@ -53,10 +53,14 @@ fn names_the_five_incidents_with_and_without_the_control_plane() {
 
 #[test]
 fn silence_proves_nothing_from_an_agent_that_may_have_missed_it() {
-    let doubts: [fn(&mut crate::model::AgentStatus); 3] = [
+    let doubts: [fn(&mut crate::model::AgentStatus); 4] = [
         |status| status.hooks[0].attached = false,
         |status| {
             status.losses.observations_missed = [("hook_skipped".into(), 1)].into();
+        },
+        |status| {
+            status.losses.last_missed = Some(status.time);
+            status.losses.last_blind = Some(status.time);
         },
         |status| {
             for backend in &mut status.backends {
@@ -76,6 +80,23 @@ fn silence_proves_nothing_from_an_agent_that_may_have_missed_it() {
         assert_eq!(
             verdict(&evidence, "ingress-nginx"),
             (Status::Broken, vec![Cause::Unexplained])
+        );
+    }
+}
+
+#[test]
+fn a_miss_that_hid_no_packet_of_the_failure_leaves_silence_its_meaning() {
+    for blind_ago in [None, Some(SignedDuration::from_hours(1))] {
+        let mut evidence = sample();
+        for agent in &mut evidence.agents {
+            let losses = &mut agent.status.losses;
+            losses.observations_missed = [("hook_skipped".into(), 2)].into();
+            losses.last_missed = Some(evidence.time);
+            losses.last_blind = blind_ago.map(|ago| evidence.time - ago);
+        }
+        assert_eq!(
+            verdict(&evidence, "ingress-nginx"),
+            (Status::Broken, vec![Cause::DroppedInNetwork])
         );
     }
 }

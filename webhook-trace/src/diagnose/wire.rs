@@ -215,11 +215,9 @@ impl<'a> View<'a> {
     /// Says why this agent may have missed something that happened on `side` after `since`.
     pub fn doubt(&self, side: &Side, since: Timestamp, window_start: Timestamp) -> Option<String> {
         let (status, node) = (&self.agent.status, self.node());
-        let has_missed = status
-            .losses
-            .observations_missed
-            .values()
-            .any(|&count| count > 0);
+        let losses = &status.losses;
+        let has_undated_miss = losses.last_missed.is_none()
+            && losses.observations_missed.values().any(|&count| count > 0);
         let reason = if let Some(hook) = status.hooks.iter().find(|hook| !hook.attached) {
             format!("could not attach its hook {}", hook.name)
         } else if self.backend.watched_since > since {
@@ -227,12 +225,7 @@ impl<'a> View<'a> {
                 "has watched this backend only since {}",
                 date(self.backend.watched_since)
             )
-        } else if has_missed
-            && status
-                .losses
-                .last_missed
-                .is_none_or(|missed| missed >= since)
-        {
+        } else if has_undated_miss || losses.last_blind >= Some(since) {
             "missed observations in that time".to_owned()
         } else if self.failures_without_detail(side, window_start) > 0 {
             "counted failures whose detail it has lost".to_owned()

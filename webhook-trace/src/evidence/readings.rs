@@ -93,7 +93,8 @@ pub fn shift(agent: &mut AgentEvidence, by: SignedDuration) {
             .index
             .last_sync
             .iter_mut()
-            .chain(&mut status.losses.last_missed),
+            .chain(&mut status.losses.last_missed)
+            .chain(&mut status.losses.last_blind),
     );
     let mut listeners = Vec::new();
     for backend in &mut status.backends {

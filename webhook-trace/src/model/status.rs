@@ -46,10 +46,13 @@ pub struct IndexStatus {
 pub struct Losses {
     /// By reason. Detail was lost, and the counts are still exact.
     pub events_dropped: BTreeMap<String, u64>,
-    /// By reason. The counts may be too low, so silence proves nothing.
+    /// By reason. The counts may be too low.
     pub observations_missed: BTreeMap<String, u64>,
     /// No earlier than the latest miss.
     pub last_missed: Option<Timestamp>,
+    /// No earlier than the latest miss that may have hidden a packet. Until then, silence proves
+    /// nothing.
+    pub last_blind: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

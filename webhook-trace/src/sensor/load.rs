@@ -30,6 +30,7 @@ use crate::model::Hook;
 static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.bpf.o");
 
 pub(super) const EXPIRE: &str = "wt_expire";
+const STATE: &str = "wt_state";
 
 struct HookSpec {
     name: &'static str,
@@ -42,7 +43,7 @@ struct HookSpec {
 const HOOKS: [HookSpec; 6] = [
     HookSpec {
         name: "inet_sock_set_state",
-        program: "wt_state",
+        program: STATE,
         provides: Some("ICMP errors, and callers that give up without a packet"),
     },
     HookSpec {
@@ -78,6 +79,15 @@ pub struct Options {
     pub drop_reasons: bool,
     /// Off, the verifier removes the programs' debug messages as dead code.
     pub debug: bool,
+}
+
+/// Runs that the kernel skipped because the same program was already running on that CPU.
+#[derive(Clone, Copy, Default)]
+pub struct SkippedRuns {
+    /// Any interrupt during a `connect()` or `close()` can cause one, so every node has some. They
+    /// hide at most how a connection ended, never that it was there.
+    pub state_changes: u64,
+    pub packets: u64,
 }
 
 pub(super) struct Programs {
@@ -296,7 +306,7 @@ impl Programs {
         HOOKS.iter().map(hook).collect()
     }
 
-    pub(super) fn skipped_runs(&self) -> u64 {
+    pub(super) fn skipped_runs(&self) -> SkippedRuns {
         let skipped = |program: &Program| {
             let fd = program.fd().ok()?.as_fd().as_raw_fd();
             let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
@@ -305,9 +315,14 @@ impl Programs {
                 .find_map(|line| line.strip_prefix("recursion_misses:"))?;
             line.trim().parse::<u64>().ok()
         };
-        self.ebpf
-            .programs()
-            .filter_map(|(_, program)| skipped(program))
-            .sum()
+        let mut runs = SkippedRuns::default();
+        for (name, program) in self.ebpf.programs() {
+            let sum = match name {
+                STATE => &mut runs.state_changes,
+                _ => &mut runs.packets,
+            };
+            *sum += skipped(program).unwrap_or(0);
+        }
+        runs
     }
 }

@@ -27,7 +27,7 @@ use webhook_trace_common::{
 pub use self::{
     btf::DropReasons,
     clock::Clock,
-    load::{Loaded, Options},
+    load::{Loaded, Options, SkippedRuns},
     watch::Plan,
 };
 use self::{maps::Maps, watch::Applied};
@@ -99,8 +99,7 @@ impl Sensor {
         Ok(self.maps.cells.get(&(cell as u32), 0)?)
     }
 
-    /// Runs that the kernel skipped because the same program was already running on that CPU.
-    pub fn skipped_runs(&self) -> u64 {
+    pub fn skipped_runs(&self) -> SkippedRuns {
         self.programs.skipped_runs()
     }
 }

@@ -300,7 +300,7 @@ fn silence(group: &Group, from: &str, nodes: &str) -> Vec<Clue> {
     vec![
         inferred(lost),
         observed(format!(
-            "The agent on {nodes} was watching {}, and missed nothing",
+            "The agent on {nodes} was watching {}, and missed no packet",
             group.places()
         )),
     ]
