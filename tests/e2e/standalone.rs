@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
+use socket2::{Domain, Socket, Type};
 use webhook_trace_lab::agent::{Agent, Ports};
 use webhook_trace_lab::cluster::{Authority, NodeId, Subject};
 use webhook_trace_lab::host::{Process, command};
@@ -17,7 +18,12 @@ use crate::support::{
 };
 
 pub fn tests() -> Vec<Test> {
-    tests![alone(Pace::Heavy): traces_targets, runs_from_any_directory, ignores_a_twin_on_the_same_kernel]
+    tests![alone(Pace::Heavy):
+        traces_targets,
+        runs_from_any_directory,
+        ignores_a_twin_on_the_same_kernel,
+        sees_a_dropped_reply_to_a_caller_that_looks_watched,
+    ]
 }
 
 /// Starts an HTTPS server, and returns it with a request that it answers.
@@ -112,4 +118,22 @@ fn ignores_a_twin_on_the_same_kernel(site: &Site) -> Result<()> {
             .try_for_each(|side| expect_silence(&idle_agent, name, side))?;
     }
     Ok(())
+}
+
+/// The early exit may say yes to any address, so it cannot tell which way a packet goes.
+fn sees_a_dropped_reply_to_a_caller_that_looks_watched(site: &Site) -> Result<()> {
+    let node = LoneNode::boot(site, NodeId::Worker1)?;
+    let (webhook, caller) = ("127.0.0.1:8443".parse()?, "127.0.0.1:8444".parse()?);
+    let agent = node.agent(&[("webhook", webhook), ("lookalike", caller)])?;
+    let _server = serve(site, &node, webhook)?;
+    let net = &node.0.host.net;
+    net.nft(
+        "table inet wall {\nchain input {\ntype filter hook input priority filter;\ntcp sport \
+         8443 drop\n}\n}",
+    )?;
+    let socket = net.enter(|| Ok(Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?))?;
+    socket.bind(&caller.into())?;
+    let _in_progress = socket.connect(&webhook.into());
+    let outcomes = "packet_dropped synack_timeout?";
+    expect(&[&agent], "webhook", Side::Webhook, outcomes).map(drop)
 }

@@ -154,7 +154,7 @@ impl Sock {
     }
 
     #[inline(always)]
-    fn remote_port(self) -> u16 {
+    pub fn remote_port(self) -> u16 {
         read(self.0, setting!(offsets.sock_remote_port))
     }
 

@@ -86,14 +86,16 @@ fn observe(context: &BtfTracePointContext) -> Option<()> {
         // The caller first: the webhook's flow takes its kind from there.
         caller_syn(&dropped);
         webhook_syn(&dropped);
-    } else {
-        let from = if to_webhook {
-            Side::Caller
-        } else {
-            Side::Webhook
-        };
-        caller_packet(&dropped, from);
-        webhook_packet(&dropped, from);
+        return Some(());
+    }
+    // The filter may say yes to both addresses. Only the true direction finds a flow.
+    if to_webhook {
+        caller_packet(&dropped, Side::Caller);
+        webhook_packet(&dropped, Side::Caller);
+    }
+    if from_webhook {
+        caller_packet(&dropped, Side::Webhook);
+        webhook_packet(&dropped, Side::Webhook);
     }
     Some(())
 }

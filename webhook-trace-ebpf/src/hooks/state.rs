@@ -54,10 +54,9 @@ fn dialing(sock: Sock, cookie: u64) {
     // see none of its packets, and must not take that for silence.
     let mut remote = Address::default();
     sock.read_remote(&mut remote);
-    if !FILTER
-        .get(0)
-        .is_some_and(|filter| filter.has_address(&remote))
-    {
+    if !FILTER.get(0).is_some_and(|filter| {
+        filter.has_wire_port(sock.remote_port()) && filter.has_address(&remote)
+    }) {
         return flows::remove(cookie, flow);
     }
     flow.socket = sock.0;
