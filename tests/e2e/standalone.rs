@@ -23,6 +23,7 @@ pub fn tests() -> Vec<Test> {
         runs_from_any_directory,
         ignores_a_twin_on_the_same_kernel,
         sees_a_dropped_reply_to_a_caller_that_looks_watched,
+        the_programs_log_only_when_asked,
     ]
 }
 
@@ -136,4 +137,29 @@ fn sees_a_dropped_reply_to_a_caller_that_looks_watched(site: &Site) -> Result<()
     let _in_progress = socket.connect(&webhook.into());
     let outcomes = "packet_dropped synack_timeout?";
     expect(&[&agent], "webhook", Side::Webhook, outcomes).map(drop)
+}
+
+fn the_programs_log_only_when_asked(site: &Site) -> Result<()> {
+    let target = "127.0.0.1:8443".parse()?;
+    let dial_under = |id, flags: &[&str]| {
+        let node = LoneNode::boot(site, id)?;
+        let mut command = node.agent_command(&[("walled", target)])?;
+        command.args(flags);
+        let agent = Agent::start(&node.0, Ports::DEFAULT, command)?;
+        node.0.host.net.nft(
+            "table inet wall {\nchain output {\ntype filter hook output priority filter;\ntcp \
+             dport 8443 drop\n}\n}",
+        )?;
+        node.dial(target, Action::Connect)?;
+        expect(&[&agent], "walled", Side::Caller, "syn_dropped")?;
+        anyhow::Ok((node, agent))
+    };
+    let (_quiet_node, quiet) = dial_under(NodeId::Worker1, &[])?;
+    let (_verbose_node, verbose) = dial_under(NodeId::Worker2, &["--verbose"])?;
+    for message in ["dials slot", ": reason "] {
+        let has_logged = |agent: &Process| agent.stderr().contains(message);
+        verbose.process().wait_until(has_logged)?;
+        ensure!(!has_logged(&quiet.process()), "`{message}` came unasked");
+    }
+    Ok(())
 }
