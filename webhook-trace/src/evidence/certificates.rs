@@ -7,6 +7,7 @@ use http::Method;
 use super::{
     Question, Sources,
     agents::{Agent, Query},
+    api::PATIENCE,
     readings::{self, in_time},
 };
 use crate::model::{AgentEvidence, BackendEvidence, CallerKind, Evidence, Outcome, ServedChain};
@@ -24,7 +25,8 @@ impl Sources {
             limit: Some(0),
             ..Query::default()
         };
-        let (answers, missing) = readings::read(&agents.unwrap_or_default(), &query).await;
+        let (answers, missing) =
+            readings::read(&agents.unwrap_or_default(), &query, PATIENCE).await;
         let (reached, answers): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
         let mut evidence = self.blank(question);
         evidence.backends = objects.backends;

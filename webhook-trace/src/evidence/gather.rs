@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{
     Question, Sources,
     agents::{Agent, Query},
-    api::Api,
+    api::{Api, PATIENCE},
     certificates, counters,
     objects::Objects,
     pasted, path_probe, readings,
@@ -100,7 +100,7 @@ impl Sources {
             async {
                 Some(counters::look(&recounting?.within(SETTLE), &mut replicas, expected).await)
             },
-            readings::read(&agents, &query),
+            readings::read(&agents, &query, patience_after(began.elapsed())),
         );
         let reached: Vec<_>;
         (reached, evidence.agents) = answers.into_iter().unzip();
@@ -122,6 +122,17 @@ impl Sources {
             &mut evidence.replicas,
         );
         Ok(evidence)
+    }
+}
+
+/// The agents are read last, so a silent one may cost only what is left of five seconds. Where that
+/// is too little for a sound agent on a slow link, a late answer is better than a blind one.
+fn patience_after(spent: Duration) -> Duration {
+    const ANSWER_BY: Duration = Duration::from_millis(4500);
+    const LEAST: Duration = Duration::from_secs(2);
+    match ANSWER_BY.saturating_sub(spent) {
+        left if left >= LEAST => left.min(PATIENCE),
+        _ => PATIENCE,
     }
 }
 
@@ -253,5 +264,18 @@ fn keep_only(backends: &[BackendEvidence], agents: &mut [AgentEvidence], replica
         .flatten()
     {
         reading.webhooks.retain(|key, _| keys.contains(key));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_agent_costs_only_the_time_that_is_left() {
+        for (spent, patience) in [(1000, 3000), (2100, 2400), (2500, 2000), (3600, 3000)] {
+            let given = patience_after(Duration::from_millis(spent));
+            assert_eq!(given, Duration::from_millis(patience), "after {spent} ms");
+        }
     }
 }

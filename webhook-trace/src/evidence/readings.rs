@@ -1,6 +1,9 @@
 //! Reads the agents, and fills in from them what the API server could not say.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow};
 use jiff::{SignedDuration, Timestamp};
@@ -22,21 +25,26 @@ use crate::{
 const SKEW: SignedDuration = SignedDuration::from_millis(250);
 
 pub async fn in_time<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(PATIENCE, read)
+    within(PATIENCE, read).await
+}
+
+async fn within<T>(patience: Duration, read: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(patience, read)
         .await
-        .unwrap_or_else(|_| Err(anyhow!("no answer in {} s", PATIENCE.as_secs())))
+        .unwrap_or_else(|_| Err(anyhow!("no answer in {} s", patience.as_secs())))
 }
 
 /// Those that answered, and by name why the others did not.
 pub async fn read(
     agents: &[Agent],
     query: &Query,
+    patience: Duration,
 ) -> (Vec<(Agent, AgentEvidence)>, BTreeMap<String, String>) {
     let (mut answers, mut missing) = (Vec::<(Agent, AgentEvidence)>::new(), BTreeMap::new());
-    for (agent, answer) in agents
-        .iter()
-        .zip(ask_all(agents, |agent| read_one(agent, query)).await)
-    {
+    let reads = ask_all(agents, |agent| {
+        within(patience, read_patiently(agent, query))
+    });
+    for (agent, answer) in agents.iter().zip(reads.await) {
         match answer {
             // Two agents on a node would have every connection counted twice.
             Ok((answer, _))
