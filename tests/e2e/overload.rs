@@ -65,9 +65,7 @@ fn a_full_table(site: &Site) -> Result<()> {
     let targets: Vec<_> = (0..PORTS).map(|offset| ("storm", at(offset))).collect();
     let agent = BareAgent::tracing(&node, &targets)?;
     // The webhook's side remembers each dropped SYN for as long as it could be sent again.
-    let wall = "table inet wall {\nchain input {\ntype filter hook input priority filter;\ntcp \
-                dport 9000-9999 drop\n}\n}";
-    node.0.host.net.nft(wall)?;
+    node.0.host.net.wall("input", "tcp dport 9000-9999")?;
     let before = agent.memory()?;
     flood(&node, at(0), DIALS, PORTS)?;
 

@@ -103,10 +103,7 @@ fn ignores_a_twin_on_the_same_kernel(site: &Site) -> Result<()> {
         ("walled", "127.0.0.1:8444".parse()?),
     ];
     let (busy_agent, idle_agent) = (busy.agent(&targets)?, idle.agent(&targets)?);
-    busy.0.host.net.nft(
-        "table inet wall {\nchain output {\ntype filter hook output priority filter;\ntcp dport \
-         8444 drop\n}\n}",
-    )?;
+    busy.0.host.net.wall("output", "tcp dport 8444")?;
     for (_, address) in targets {
         busy.dial(address, Action::Connect)?;
     }
@@ -128,10 +125,7 @@ fn sees_a_dropped_reply_to_a_caller_that_looks_watched(site: &Site) -> Result<()
     let agent = node.agent(&[("webhook", webhook), ("lookalike", caller)])?;
     let _server = serve(site, &node, webhook)?;
     let net = &node.0.host.net;
-    net.nft(
-        "table inet wall {\nchain input {\ntype filter hook input priority filter;\ntcp sport \
-         8443 drop\n}\n}",
-    )?;
+    net.wall("input", "tcp sport 8443")?;
     let socket = net.enter(|| Ok(Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?))?;
     socket.bind(&caller.into())?;
     let _in_progress = socket.connect(&webhook.into());
@@ -146,10 +140,7 @@ fn the_programs_log_only_when_asked(site: &Site) -> Result<()> {
         let mut command = node.agent_command(&[("walled", target)])?;
         command.args(flags);
         let agent = Agent::start(&node.0, Ports::DEFAULT, command)?;
-        node.0.host.net.nft(
-            "table inet wall {\nchain output {\ntype filter hook output priority filter;\ntcp \
-             dport 8443 drop\n}\n}",
-        )?;
+        node.0.host.net.wall("output", "tcp dport 8443")?;
         node.dial(target, Action::Connect)?;
         expect(&[&agent], "walled", Side::Caller, "syn_dropped")?;
         anyhow::Ok((node, agent))

@@ -63,6 +63,14 @@ impl Netns {
         self.tool(&["nft", "-f", "-"], script).map(drop)
     }
 
+    /// Drops, for good, the packets that `matching` selects at the netfilter hook `hook`.
+    pub fn wall(&self, hook: &str, matching: &str) -> Result<()> {
+        self.nft(&format!(
+            "table inet wall {{\nchain {hook} {{\ntype filter hook {hook} priority \
+             filter;\n{matching} drop\n}}\n}}"
+        ))
+    }
+
     /// Runs a network tool on `input`, and returns what it printed.
     pub fn tool(&self, words: &[&str], input: &str) -> Result<String> {
         self.enter(|| {

@@ -79,12 +79,8 @@ fn packets() -> Result<()> {
 /// Tracepoints fire for the whole kernel, so both tools see the very same connections.
 fn tracepoints() -> Result<()> {
     let (agent, peer) = (Stand::start(Tool::Agent)?, Stand::start(Tool::Tcpstates)?);
-    let rule = format!(
-        "table inet wall {{\nchain input {{\ntype filter hook input priority filter;\nth dport \
-         {} drop\n}}\n}}",
-        OTHER_PORT + 1
-    );
-    agent.node.host.net.nft(&rule)?;
+    let walled = format!("th dport {}", OTHER_PORT + 1);
+    agent.node.host.net.wall("input", &walled)?;
     let _floor = [
         TinyProgram::empty_on_tracepoint(c"inet_sock_set_state")?,
         TinyProgram::empty_on_tracepoint(c"kfree_skb")?,
