@@ -41,9 +41,7 @@ pub async fn read(
     patience: Duration,
 ) -> (Vec<(Agent, AgentEvidence)>, BTreeMap<String, String>) {
     let (mut answers, mut missing) = (Vec::<(Agent, AgentEvidence)>::new(), BTreeMap::new());
-    let reads = ask_all(agents, |agent| {
-        within(patience, read_patiently(agent, query))
-    });
+    let reads = ask_all(agents, |agent| read_one(agent, query, patience));
     for (agent, answer) in agents.iter().zip(reads.await) {
         match answer {
             // Two agents on a node would have every connection counted twice.
@@ -59,8 +57,12 @@ pub async fn read(
 }
 
 /// Also returns the cursor that its events end at.
-pub async fn read_one(agent: &Agent, query: &Query) -> Result<(AgentEvidence, String)> {
-    in_time(read_patiently(agent, query)).await
+pub async fn read_one(
+    agent: &Agent,
+    query: &Query,
+    patience: Duration,
+) -> Result<(AgentEvidence, String)> {
+    within(patience, read_patiently(agent, query)).await
 }
 
 async fn read_patiently(agent: &Agent, query: &Query) -> Result<(AgentEvidence, String)> {

@@ -16,6 +16,7 @@ use crate::{
     evidence::{
         Question,
         agents::{Agent, Query, Scope},
+        api::PATIENCE,
         readings,
     },
     model::{AgentEvidence, Event, Evidence},
@@ -88,7 +89,7 @@ impl Peers {
             };
             self.asking.spawn(async move {
                 let asked = Timestamp::now();
-                let answer = readings::read_one(&agent, &query).await;
+                let answer = readings::read_one(&agent, &query, PATIENCE).await;
                 (agent.label, asked, answer)
             });
         }
