@@ -23,6 +23,9 @@ pub const SERIES: [&str; 2] = ["6.1", "6.12"];
 /// What `init.sh` prints when the tests in the guest have passed.
 const PASSED: &str = "guest exit code: 0";
 const LIMIT: &str = "10m";
+/// With a thread for each CPU, QEMU can go on running code that the guest has since patched, and
+/// the guest's kernel dies on an `int3` that is no longer there.
+const ACCELERATOR: &str = "tcg,thread=single";
 
 pub fn run(series: &[&str]) -> Result<()> {
     ensure!(
@@ -105,7 +108,7 @@ fn boot(kernel: &Kernel, initramfs: &Path) -> Result<bool> {
             LIMIT,
             "qemu-system-x86_64",
             "-accel",
-            "tcg",
+            ACCELERATOR,
             "-cpu",
             "max",
         ])
