@@ -206,17 +206,25 @@ fn probes<'a>(case: &Case<'a>, known: &[Failure]) -> Vec<Failure<'a>> {
             .iter()
             .find(|endpoint| endpoint.address == probe.endpoint)?;
         let recently = shift(case.now(), -PROBING);
+        // A stalled handshake has its outcome only after the probe has given up.
+        let at = Some(endpoint.address);
+        let stalls_again = |failure: &Failure, ended| {
+            (failure.symptom, reason.symptom) == (Symptom::TlsTimeout, Symptom::Timeout)
+                && case.wire.has_undecided_arrival(endpoint.address)
+                && case.wire.last_success(at) < Some(ended)
+                && !case.wire.was_probed(at, ended)
+        };
         let was_traced = known.iter().any(|failure| {
             failure
                 .endpoint
                 .as_ref()
                 .is_some_and(|at| is_same(at, endpoint))
-                && failure
-                    .connection()
-                    .is_some_and(|connection| connection.ended() >= recently)
+                && failure.connection().is_some_and(|connection| {
+                    connection.ended() >= recently || stalls_again(failure, connection.ended())
+                })
         });
         // A handler owes a GET no answer, and the pod proxy lacks a webhook's client certificate.
-        let got_through = case.wire.was_probed(Some(endpoint.address), recently)
+        let got_through = case.wire.was_probed(at, recently)
             && matches!(reason.symptom, Symptom::Timeout | Symptom::Cut);
         let calls_work = case
             .calls

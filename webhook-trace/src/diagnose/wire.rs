@@ -96,6 +96,11 @@ impl<'a> Wire<'a> {
         })
     }
 
+    pub fn has_undecided_arrival(&self, address: SocketAddr) -> bool {
+        self.beside(address)
+            .is_some_and(|(view, _)| view.has_undecided_arrival())
+    }
+
     pub fn listeners(&self, address: SocketAddr) -> Option<&'a [Listener]> {
         self.beside(address)?.1.listeners.as_deref()
     }

@@ -14,8 +14,14 @@ fn explain(case: &Case, group: &Group) -> Account {
     let places = group.places();
     let is_probe = matches!(failure.source, Source::Probe);
     let summary = match failure.symptom {
-        Symptom::DialTimeout | Symptom::RequestUnacked => unreached(&places),
-        Symptom::Timeout if is_probe => unreached(&places),
+        Symptom::DialTimeout | Symptom::RequestUnacked => format!(
+            "Packets to {places} go unanswered, so it is not a slow handler. They are lost in the \
+             network, on that node, or on the way back."
+        ),
+        Symptom::Timeout if is_probe => format!(
+            "The probe of {places} goes unanswered, so it is not a slow handler. Either the pod \
+             stalls in the TLS handshake, or packets are lost on the way there or back."
+        ),
         Symptom::Timeout if case.probe_passed(None) => "Calls timed out, and the path works now. \
                                                         That leaves a slow handler, an MTU hole, \
                                                         or a fault that has passed."
@@ -55,6 +61,11 @@ fn explain(case: &Case, group: &Group) -> Account {
     let is_silence = failure.symptom.is_timeout() || failure.symptom == Symptom::Unreachable;
     let doubt =
         network::doubt(case, failure).filter(|_| is_silence && !case.evidence.agents.is_empty());
+    let has_arrived = is_probe
+        && group
+            .endpoints
+            .iter()
+            .any(|endpoint| case.wire.has_undecided_arrival(endpoint.address));
     let account = Account::new(summary)
         .clues(doubt.map(|doubt| {
             inferred(format!(
@@ -68,6 +79,9 @@ fn explain(case: &Case, group: &Group) -> Account {
             Vec::new()
         })
         .then(is_silence.then(|| {
+            if has_arrived {
+                return "Ask again in ten seconds, when that connection has an outcome.".to_owned();
+            }
             format!(
                 "Check that TCP {} on {} is open to {}, in security groups and in NetworkPolicies.",
                 group.ports(),
@@ -76,13 +90,6 @@ fn explain(case: &Case, group: &Group) -> Account {
             )
         }));
     next_steps(case, group, account)
-}
-
-fn unreached(places: &str) -> String {
-    format!(
-        "Packets to {places} go unanswered, so it is not a slow handler. They are lost in the \
-         network, on that node, or on the way back."
-    )
 }
 
 fn next_steps(case: &Case, group: &Group, mut account: Account) -> Account {
