@@ -16,7 +16,7 @@ use webhook_trace_lab::site::Site;
 use webhook_trace_lab::terminal::Terminal;
 use webhook_trace_lab::workload::{Certificate, PodSpec, Program, Tls};
 
-use crate::support::{Cluster, Pace, Test, allowed, ensure_eq, fails, tests};
+use crate::support::{Cluster, Mute, Pace, Test, allowed, ensure_eq, fails, tests};
 use crate::why::ask::make_long_ready;
 
 const SMALL: (u16, u16) = (80, 24);
@@ -30,6 +30,7 @@ pub fn tests() -> Vec<Test> {
         it_gives_the_terminal_back,
         once_prints_one_table,
     ];
+    all.extend(tests!(on(Mode::Iptables, Pace::Timed): a_silent_agent_does_not_inflate_rates));
     all.extend(tests!(alone(Pace::Crowd): it_is_easy_on_the_api_server));
     all
 }
@@ -215,6 +216,23 @@ fn once_prints_one_table(cluster: &Cluster) -> Result<()> {
             "broken top-once/webhook:443 top-once Fail 0 0 3 0 0 0 - - not_listening:"
         );
     }
+    Ok(())
+}
+
+fn a_silent_agent_does_not_inflate_rates(cluster: &Cluster) -> Result<()> {
+    let installed = cluster.install("top-rate", &Setup::default())?;
+    let desk = Desk::new(&cluster.lab, &cluster.agents)?;
+    let mute = Mute::start(&cluster.lab)?;
+    let table = while_calling(&installed, || {
+        desk.run("top", &["top-rate", "--once", &mute.as_agent()])?
+            .success()
+    })?;
+    // At most five calls a second are made, and a sample can hold one more.
+    let attempts: f64 = words(&table, "top-rate")
+        .get(4)
+        .context("no row")?
+        .parse()?;
+    ensure!(attempts > 1.0 && attempts <= 5.5, "{table}");
     Ok(())
 }
 

@@ -4,12 +4,14 @@ mod bare_agent;
 mod cluster;
 mod harness;
 mod lone_node;
+mod mute;
 mod observe;
 
 pub use bare_agent::BareAgent;
 pub use cluster::{Cluster, allowed, fails};
 pub use harness::{Pace, Test, run};
 pub use lone_node::LoneNode;
+pub use mute::Mute;
 pub use observe::{Side, expect, expect_silence, only, settle};
 
 /// Fails the test with both values unless they are equal.

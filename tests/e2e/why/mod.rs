@@ -4,6 +4,7 @@ pub mod ask;
 mod catalog;
 mod certificates;
 mod counters;
+mod deadline;
 mod deadlock;
 mod endpoints;
 mod incidents;
@@ -16,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         catalog::tests(),
         certificates::tests(),
         counters::tests(),
+        deadline::tests(),
         deadlock::tests(),
         endpoints::tests(),
         incidents::tests(),

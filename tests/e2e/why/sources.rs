@@ -1,14 +1,10 @@
-//! Any source may be missing, forbidden or silent.
+//! Any source may be missing or forbidden.
 
-use std::fs;
-use std::net::TcpListener;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use webhook_trace_lab::cluster::{Lab, NodeId};
-use webhook_trace_lab::fault::Fault;
 use webhook_trace_lab::roles::review::Handler;
 use webhook_trace_lab::scenario::{Installed, Mode, Setup};
 use webhook_trace_lab::wait;
@@ -17,23 +13,16 @@ use webhook_trace_lab::workload::{Program, Target};
 use super::ask::{Asker, error_of, make_long_ready};
 use crate::support::{Cluster, Pace, Test, ensure_eq, fails, tests};
 
-const PROMISED: Duration = Duration::from_secs(5);
-
 pub fn tests() -> Vec<Test> {
-    let mut tests = tests!(on(Mode::Iptables, Pace::Timed):
-        a_silent_agent_or_api_server_costs_no_more_than_five_seconds,
-        a_probe_that_goes_unanswered_costs_no_more_than_five_seconds,
-    );
-    tests.extend(tests!(on(Mode::Iptables, Pace::Asking):
+    tests!(on(Mode::Iptables, Pace::Asking):
         what_is_forbidden_becomes_a_blind_spot,
         the_error_alone_is_enough_where_it_names_the_cause,
         a_conversion_webhook_is_found_from_its_error,
         bad_input_gets_a_clear_message,
-    ));
-    tests
+    )
 }
 
-fn refusing<'a>(cluster: &'a Cluster, name: &str) -> Result<Installed<'a>> {
+pub fn refusing<'a>(cluster: &'a Cluster, name: &str) -> Result<Installed<'a>> {
     let installed = cluster.install(name, &Setup::running(Program::Idle))?;
     make_long_ready(&installed.pods[0])?;
     fails(
@@ -41,54 +30,6 @@ fn refusing<'a>(cluster: &'a Cluster, name: &str) -> Result<Installed<'a>> {
         "connection refused",
     )?;
     Ok(installed)
-}
-
-fn a_silent_agent_or_api_server_costs_no_more_than_five_seconds(cluster: &Cluster) -> Result<()> {
-    let _installed = refusing(cluster, "silent-source")?;
-    let lab = &cluster.lab;
-    // The kernel accepts its connections, and nobody ever reads them.
-    let mute = lab
-        .node(NodeId::Cp)
-        .host
-        .net
-        .enter(|| Ok(TcpListener::bind("127.0.0.1:0")?))?;
-    let mute = mute.local_addr().map(|address| (address, mute))?;
-    let mut asker = Asker::with_all_agents(cluster)?;
-    let answer = asker.ask(&["silent-source", &format!("--agent={}", mute.0)])?;
-    answer
-        .is("broken", &["not_listening"])?
-        .says("blind_spots", &["did not answer"])?;
-    ensure!(answer.took < PROMISED, "it took {:?}", answer.took);
-
-    let kubeconfig = lab.site.dir.join("mute.kubeconfig");
-    fs::write(
-        &kubeconfig,
-        fs::read_to_string(&lab.kubeconfig)?.replace(&lab.api.url, &format!("https://{}", mute.0)),
-    )?;
-    asker.desk.kubeconfig = Some(kubeconfig);
-    let answer = asker.ask(&["silent-source"])?;
-    answer
-        .is("broken", &["not_listening"])?
-        .says("blind_spots", &["cannot read from the API server"])?;
-    ensure!(answer.took < PROMISED, "it took {:?}", answer.took);
-    Ok(())
-}
-
-fn a_probe_that_goes_unanswered_costs_no_more_than_five_seconds(cluster: &Cluster) -> Result<()> {
-    let installed = cluster.install("unanswered", &Setup::default())?;
-    Fault::NetworkDropsReplies.inject(&installed.pods[0])?;
-    let answer = Asker::without_control_plane(cluster)?.ask(&["unanswered", "--probe"])?;
-    answer.is("broken", &["reply_dropped"])?;
-    ensure!(answer.took < PROMISED, "it took {:?}", answer.took);
-    Asker::without_agents(cluster)?
-        .ask(&["unanswered", "--probe"])?
-        .is("broken", &["unexplained"])?
-        .says("summary", &["not a slow handler"])?
-        .says(
-            "blind_spots",
-            &["no agent was read. One on the webhook's node would"],
-        )?;
-    Ok(())
 }
 
 /// A user who may read these resources of any API group, and nothing else.

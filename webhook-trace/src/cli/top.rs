@@ -8,18 +8,15 @@ use std::{
 };
 
 use anyhow::Result;
+use jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::{CANNOT_TELL, duration, output::tell, wants_colour};
 use crate::{
     cluster::KubeOptions,
     diagnose::diagnose,
-    evidence::{
-        Question, Sources,
-        agents::{Agent, AgentOptions, ask_all},
-        live,
-        readings::in_time,
-    },
+    evidence::{Question, Sources, agents::AgentOptions, live},
+    model::AgentStatus,
     report::NO_WEBHOOKS,
     tui::{Meter, Screen, Snapshot, table},
 };
@@ -65,13 +62,9 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
 
 async fn once(sources: &Sources, question: &Question) -> Result<ExitCode> {
     let mut meter = Meter::default();
-    let sample = async |agents: &[Agent]| {
-        let statuses = ask_all(agents, |agent| {
-            in_time(agent.status(question.name.as_deref()))
-        });
-        let statuses: Vec<_> = statuses.await.into_iter().flatten().collect();
-        for status in &statuses {
-            meter.start_from(status);
+    let sample = async |statuses: &[(Timestamp, AgentStatus)]| {
+        for (time, status) in statuses {
+            meter.start_from(status, *time);
         }
         if !statuses.is_empty() {
             sleep(SAMPLE).await;

@@ -1,14 +1,16 @@
 //! Has the agents fetch the certificates that a backend's pods serve.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
+use futures::{StreamExt, stream};
 use http::Method;
+use tokio::time::Instant;
 
 use super::{
-    Question, Sources,
+    AT_ONCE, Question, Sources,
     agents::{Agent, Query},
     api::PATIENCE,
-    readings::{self, in_time},
+    readings::{self, within},
 };
 use crate::model::{AgentEvidence, BackendEvidence, CallerKind, Evidence, Outcome, ServedChain};
 
@@ -30,13 +32,24 @@ impl Sources {
         let (reached, answers): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
         let mut evidence = self.blank(question);
         evidence.backends = objects.backends;
-        for facts in &mut evidence.backends {
-            let name = &facts.backend.name;
-            facts.certificates = fetch(name, holders(name, &reached, &answers)).await;
-        }
         (evidence.agents, evidence.agents_missing) = (answers, missing);
+        add(&mut evidence, &reached, true, PATIENCE).await;
         Ok(evidence)
     }
+}
+
+/// Fetches those that were rejected, or `all`. `reached` are the evidence's agents, in its order.
+pub(super) async fn add(evidence: &mut Evidence, reached: &[Agent], all: bool, patience: Duration) {
+    let (answers, deadline) = (&evidence.agents, Instant::now() + patience);
+    let fetches = evidence.backends.iter_mut().map(async |facts| {
+        if all || was_rejected(facts, answers) {
+            let name = &facts.backend.name;
+            let left = deadline.saturating_duration_since(Instant::now());
+            facts.certificates = fetch(name, holders(name, reached, answers), left).await;
+        }
+    });
+    let fetches = stream::iter(fetches).buffer_unordered(AT_ONCE);
+    fetches.collect::<()>().await;
 }
 
 /// An agent with an endpoint on its node.
@@ -72,13 +85,13 @@ pub fn holders(backend: &str, agents: &[Agent], answers: &[AgentEvidence]) -> Ve
     holders.collect()
 }
 
-pub async fn fetch(backend: &str, holders: Vec<Holder>) -> Vec<ServedChain> {
+pub async fn fetch(backend: &str, holders: Vec<Holder>, patience: Duration) -> Vec<ServedChain> {
     let query = form_urlencoded::Serializer::new(String::new())
         .append_pair("backend", backend)
         .finish();
     let path = format!("/v1/certificates?{query}");
     let fetches = holders.iter().map(async |holder| {
-        let fetched = in_time(holder.agent.json(Method::POST, &path)).await;
+        let fetched = within(patience, holder.agent.json(Method::POST, &path)).await;
         fetched.unwrap_or_else(|why| {
             let node = &holder.node;
             vec![ServedChain {

@@ -8,18 +8,24 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Question, Sources,
-    agents::{Agent, Query},
+    AT_ONCE, Question, Sources,
+    agents::Query,
     api::{Api, PATIENCE},
     certificates, counters,
     objects::Objects,
     pasted, path_probe, readings,
 };
-use crate::model::{AgentEvidence, BackendEvidence, Evidence, KnownFrom, Reading, Replica};
+use crate::model::{
+    AgentEvidence, AgentStatus, BackendEvidence, Evidence, KnownFrom, Reading, Replica,
+};
 
 /// Lets both sides report a call that failed just before the command, and counters rise.
 const SETTLE: Duration = Duration::from_secs(1);
-const AT_ONCE: usize = 16;
+/// Leaves time to start, diagnose and print within five seconds.
+const ANSWER_BY: Duration = Duration::from_millis(4600);
+/// For a sound agent on a slow link: to be read, and to fetch a certificate after that.
+const TO_READ: Duration = Duration::from_secs(2);
+const TO_FETCH: Duration = Duration::from_millis(500);
 
 impl Sources {
     /// Fails only if there is nothing at all to go on.
@@ -27,11 +33,11 @@ impl Sources {
         self.gather_with(question, async |_| ()).await
     }
 
-    /// `meanwhile` gets the agents, and has ended before they are read.
+    /// `meanwhile` gets what the agents said first, and when. It has ended before they are read.
     pub async fn gather_with(
         &self,
         question: &Question,
-        meanwhile: impl AsyncFnOnce(&[Agent]),
+        meanwhile: impl AsyncFnOnce(&[(Timestamp, AgentStatus)]),
     ) -> Result<Evidence> {
         let began = Instant::now();
         // These scrapes get new connections, and so perhaps other replicas than later ones do.
@@ -54,7 +60,7 @@ impl Sources {
         let expected = objects.cluster.api_server_count();
         let counting = api.filter(|_| !objects.backends.is_empty());
         let scope = objects.scope();
-        let (uncounted, agents, ()) = join!(
+        let (uncounted, roll, ()) = join!(
             async {
                 match (counting?, first_look?) {
                     (_, (Err(why), _)) => Some(why),
@@ -68,18 +74,20 @@ impl Sources {
                 }
             },
             async {
-                let agents = self.find_agents(api, scope.as_ref()).await;
-                meanwhile(agents.as_deref().unwrap_or_default()).await;
-                agents
+                let agents = self.find_agents(api, scope.as_ref()).await?;
+                let patience = patience_after(began.elapsed(), TO_READ);
+                let roll = readings::call_roll(&agents, question.name.as_deref(), patience).await;
+                meanwhile(&roll.statuses).await;
+                Ok((roll.present, roll.missing))
             },
             probe_paths(api.filter(|_| question.probe), &mut objects.backends),
         );
         if let Some(why) = &uncounted {
             objects.blind_spots.push(counters::blind_spot(why));
         }
-        let agents = agents.unwrap_or_else(|why| {
+        let (agents, absent) = roll.unwrap_or_else(|why| {
             objects.blind_spots.push(why);
-            Vec::new()
+            Default::default()
         });
 
         let recounting = counting.filter(|_| have_failures(&replicas, &objects.backends));
@@ -100,22 +108,16 @@ impl Sources {
             async {
                 Some(counters::look(&recounting?.within(SETTLE), &mut replicas, expected).await)
             },
-            readings::read(&agents, &query, patience_after(began.elapsed())),
+            readings::read(&agents, &query, patience_after(began.elapsed(), TO_READ)),
         );
         let reached: Vec<_>;
         (reached, evidence.agents) = answers.into_iter().unzip();
         (evidence.replicas, evidence.agents_missing) = (replicas, missing);
+        evidence.agents_missing.extend(absent);
         add_objects(&mut evidence, objects, question)?;
 
-        let agents = &evidence.agents;
-        let fetches = evidence.backends.iter_mut().map(async |facts| {
-            if question.probe || certificates::was_rejected(facts, agents) {
-                let holders = certificates::holders(&facts.backend.name, &reached, agents);
-                facts.certificates = certificates::fetch(&facts.backend.name, holders).await;
-            }
-        });
-        let fetches = stream::iter(fetches).buffer_unordered(AT_ONCE);
-        fetches.collect::<()>().await;
+        let patience = patience_after(began.elapsed(), TO_FETCH);
+        certificates::add(&mut evidence, &reached, question.probe, patience).await;
         keep_only(
             &evidence.backends,
             &mut evidence.agents,
@@ -125,13 +127,11 @@ impl Sources {
     }
 }
 
-/// The agents are read last, so a silent one may cost only what is left of five seconds. Where that
-/// is too little for a sound agent on a slow link, a late answer is better than a blind one.
-fn patience_after(spent: Duration) -> Duration {
-    const ANSWER_BY: Duration = Duration::from_millis(4500);
-    const LEAST: Duration = Duration::from_secs(2);
+/// A silent source may cost only what is left of five seconds. Where that is less than a sound one
+/// may need, a late answer is better than a blind one.
+fn patience_after(spent: Duration, needed: Duration) -> Duration {
     match ANSWER_BY.saturating_sub(spent) {
-        left if left >= LEAST => left.min(PATIENCE),
+        left if left >= needed => left.min(PATIENCE),
         _ => PATIENCE,
     }
 }
@@ -273,8 +273,15 @@ mod tests {
 
     #[test]
     fn a_silent_agent_costs_only_the_time_that_is_left() {
-        for (spent, patience) in [(1000, 3000), (2100, 2400), (2500, 2000), (3600, 3000)] {
-            let given = patience_after(Duration::from_millis(spent));
+        for (spent, needed, patience) in [
+            (1000, TO_READ, 3000),
+            (2100, TO_READ, 2500),
+            (2600, TO_READ, 2000),
+            (3600, TO_READ, 3000),
+            (3600, TO_FETCH, 1000),
+            (4200, TO_FETCH, 3000),
+        ] {
+            let given = patience_after(Duration::from_millis(spent), needed);
             assert_eq!(given, Duration::from_millis(patience), "after {spent} ms");
         }
     }

@@ -11,7 +11,10 @@ pub mod objects;
 pub mod pasted;
 pub mod path_probe;
 mod question;
-pub mod readings;
+mod readings;
 mod sources;
 
 pub use self::{question::Question, sources::Sources};
+
+/// How many backends or nodes are looked into at a time.
+const AT_ONCE: usize = 16;

@@ -11,27 +11,50 @@ use tokio::time::timeout;
 
 use super::{
     Question,
-    agents::{Agent, Query, ask_all},
-    api::PATIENCE,
+    agents::{Agent, Query, ask_all_within},
 };
 use crate::{
     cluster::reference,
     model::{
-        AgentEvidence, Backend, BackendEvidence, Destination, KnownFrom, ServiceLookup, Webhook,
+        AgentEvidence, AgentStatus, Backend, BackendEvidence, Destination, KnownFrom,
+        ServiceLookup, Webhook,
     },
 };
 
 /// Below this, a difference between two clocks cannot be told from the time that a request takes.
 const SKEW: SignedDuration = SignedDuration::from_millis(250);
 
-pub async fn in_time<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
-    within(PATIENCE, read).await
-}
-
-async fn within<T>(patience: Duration, read: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn within<T>(patience: Duration, read: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(patience, read)
         .await
-        .unwrap_or_else(|_| Err(anyhow!("no answer in {} s", patience.as_secs())))
+        .unwrap_or_else(|_| Err(anyhow!("no answer in {:.1} s", patience.as_secs_f32())))
+}
+
+/// A first word with each agent, which finds the silent ones while other sources are waited for.
+#[derive(Default)]
+pub struct RollCall {
+    pub present: Vec<Agent>,
+    /// What each of those said, and when by our clock.
+    pub statuses: Vec<(Timestamp, AgentStatus)>,
+    pub missing: BTreeMap<String, String>,
+}
+
+pub async fn call_roll(agents: &[Agent], name: Option<&str>, patience: Duration) -> RollCall {
+    let answers = ask_all_within(patience, agents, async |agent, left| {
+        let status = within(left, agent.status(name)).await?;
+        Ok((Timestamp::now(), status))
+    });
+    let mut roll = RollCall::default();
+    for (agent, answer) in agents.iter().zip(answers.await) {
+        match answer {
+            Ok(status) => {
+                roll.present.push(agent.clone());
+                roll.statuses.push(status);
+            }
+            Err(why) => drop(roll.missing.insert(agent.label.clone(), format!("{why:#}"))),
+        }
+    }
+    roll
 }
 
 /// Those that answered, and by name why the others did not.
@@ -41,7 +64,7 @@ pub async fn read(
     patience: Duration,
 ) -> (Vec<(Agent, AgentEvidence)>, BTreeMap<String, String>) {
     let (mut answers, mut missing) = (Vec::<(Agent, AgentEvidence)>::new(), BTreeMap::new());
-    let reads = ask_all(agents, |agent| read_one(agent, query, patience));
+    let reads = ask_all_within(patience, agents, |agent, left| read_one(agent, query, left));
     for (agent, answer) in agents.iter().zip(reads.await) {
         match answer {
             // Two agents on a node would have every connection counted twice.

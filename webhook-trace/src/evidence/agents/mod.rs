@@ -1,5 +1,6 @@
 //! Finds agents, and reads their event API.
 
+mod ask;
 mod discover;
 mod follow;
 mod transport;
@@ -7,12 +8,13 @@ mod transport;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt};
 use http::Method;
 use serde::de::DeserializeOwned;
 
 use self::transport::Line;
 pub use self::{
+    ask::{ask_all, ask_all_within},
     discover::{AGENT_LABEL, AgentOptions, Finder, Scope, TUNNEL_LABELS},
     follow::{Follower, Notice},
 };
@@ -121,13 +123,4 @@ impl Agent {
                 .context("its answer is not that of a webhook-trace agent")
         }))
     }
-}
-
-/// Asks every agent, a bounded number at a time. The answers come in the agents' order.
-pub async fn ask_all<'a, T, F>(agents: &'a [Agent], ask: impl Fn(&'a Agent) -> F) -> Vec<T>
-where
-    F: Future<Output = T>,
-{
-    let asked: Vec<_> = agents.iter().map(ask).collect();
-    stream::iter(asked).buffered(AT_ONCE).collect().await
 }

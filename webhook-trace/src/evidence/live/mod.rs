@@ -214,7 +214,7 @@ impl Live<'_> {
             };
             let mut fetched = HashMap::new();
             for (backend, holders) in rejected {
-                let chains = certificates::fetch(&backend, holders).await;
+                let chains = certificates::fetch(&backend, holders, PATIENCE).await;
                 fetched.insert(backend, chains);
             }
             self.found.certificates.replace(fetched);

@@ -22,7 +22,7 @@ use k8s_openapi::{
 use kube::{ResourceExt, api::ListParams};
 
 use super::{
-    Question,
+    AT_ONCE, Question,
     agents::Scope,
     api::{Api, Unread},
 };
@@ -35,7 +35,6 @@ use crate::{
     model::{BackendEvidence, ClusterFacts, Destination, Gate, Labels, PastedError, Subject},
 };
 
-const AT_ONCE: usize = 16;
 const MOST_NODES: usize = 64;
 
 #[derive(Clone, Debug, Default)]

@@ -37,12 +37,11 @@ pub struct Meter {
 
 impl Meter {
     /// Lets the first reading of evidence have rates.
-    pub fn start_from(&mut self, agent: &AgentStatus) {
-        let now = Timestamp::now();
+    pub fn start_from(&mut self, agent: &AgentStatus, read: Timestamp) {
         for backend in &agent.backends {
             for side in SIDES {
                 let tally = Tally::of(backend, &side);
-                self.series(agent, backend, side).read = Some((now, now, tally));
+                self.series(agent, backend, side).read = Some((read, read, tally));
             }
         }
     }

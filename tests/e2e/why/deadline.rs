@@ -1,0 +1,125 @@
+//! Whatever stays silent, the answer comes within five seconds.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use webhook_trace_lab::fault::Fault;
+use webhook_trace_lab::roles::raw_server::Behaviour;
+use webhook_trace_lab::scenario::{Mode, Setup};
+
+use super::ask::{Answer, Asker};
+use super::sources::refusing;
+use crate::support::{Cluster, Mute, Pace, Test, ensure_eq, tests};
+
+pub fn tests() -> Vec<Test> {
+    tests!(on(Mode::Iptables, Pace::Timed):
+        a_silent_agent_or_api_server_costs_no_more_than_five_seconds,
+        a_probe_that_goes_unanswered_costs_no_more_than_five_seconds,
+        a_sound_agent_is_read_behind_forty_silent_ones,
+        a_silent_agent_and_an_unanswered_probe_are_waited_for_together,
+        a_pod_that_stalls_both_probes_costs_no_more_than_five_seconds,
+    )
+}
+
+fn in_time(answer: &Answer) -> Result<()> {
+    ensure!(
+        answer.took < Duration::from_secs(5),
+        "it took {:?}",
+        answer.took
+    );
+    Ok(())
+}
+
+fn a_silent_agent_or_api_server_costs_no_more_than_five_seconds(cluster: &Cluster) -> Result<()> {
+    let _installed = refusing(cluster, "silent-source")?;
+    let lab = &cluster.lab;
+    let mute = Mute::start(lab)?;
+    let mut asker = Asker::with_all_agents(cluster)?;
+    let answer = asker.ask(&["silent-source", &mute.as_agent()])?;
+    answer
+        .is("broken", &["not_listening"])?
+        .says("blind_spots", &["did not answer"])?;
+    in_time(&answer)?;
+
+    let kubeconfig = lab.site.dir.join("mute.kubeconfig");
+    fs::write(
+        &kubeconfig,
+        fs::read_to_string(&lab.kubeconfig)?
+            .replace(&lab.api.url, &format!("https://{}", mute.address)),
+    )?;
+    asker.desk.kubeconfig = Some(kubeconfig);
+    let answer = asker.ask(&["silent-source"])?;
+    answer
+        .is("broken", &["not_listening"])?
+        .says("blind_spots", &["cannot read from the API server"])?;
+    in_time(&answer)
+}
+
+fn a_probe_that_goes_unanswered_costs_no_more_than_five_seconds(cluster: &Cluster) -> Result<()> {
+    let installed = cluster.install("unanswered", &Setup::default())?;
+    Fault::NetworkDropsReplies.inject(&installed.pods[0])?;
+    let answer = Asker::without_control_plane(cluster)?.ask(&["unanswered", "--probe"])?;
+    answer.is("broken", &["reply_dropped"])?;
+    in_time(&answer)?;
+    Asker::without_agents(cluster)?
+        .ask(&["unanswered", "--probe"])?
+        .is("broken", &["unexplained"])?
+        .says("summary", &["not a slow handler"])?
+        .says(
+            "blind_spots",
+            &["no agent was read. One on the webhook's node would"],
+        )?;
+    Ok(())
+}
+
+fn a_sound_agent_is_read_behind_forty_silent_ones(cluster: &Cluster) -> Result<()> {
+    let _installed = refusing(cluster, "many-silent")?;
+    let mutes = (0..40)
+        .map(|_| Mute::start(&cluster.lab))
+        .collect::<Result<Vec<_>>>()?;
+    let mut args = vec!["many-silent".to_owned()];
+    args.extend(mutes.iter().map(Mute::as_agent));
+    args.push(format!("--agent={}", cluster.cp().ports.api));
+    let args: Vec<_> = args.iter().map(String::as_str).collect();
+    let answer = Asker::without_control_plane(cluster)?.ask(&args)?;
+    answer.is("broken", &["not_listening"])?;
+    let spots = answer.backend["blind_spots"].to_string();
+    ensure_eq!(spots.matches("did not answer").count(), mutes.len());
+    ensure!(!spots.contains("The caller's side"), "{answer}");
+    in_time(&answer)
+}
+
+fn a_silent_agent_and_an_unanswered_probe_are_waited_for_together(cluster: &Cluster) -> Result<()> {
+    let installed = cluster.install("both-silent", &Setup::default())?;
+    Fault::NetworkDropsReplies.inject(&installed.pods[0])?;
+    let mute = Mute::start(&cluster.lab)?;
+    let answer = Asker::without_control_plane(cluster)?.ask(&[
+        "both-silent",
+        "--probe",
+        &mute.as_agent(),
+    ])?;
+    answer
+        .is("broken", &["reply_dropped"])?
+        .says("blind_spots", &["did not answer"])?;
+    in_time(&answer)
+}
+
+fn a_pod_that_stalls_both_probes_costs_no_more_than_five_seconds(cluster: &Cluster) -> Result<()> {
+    let _installed = cluster.install("stalls-probes", &Setup::running(Behaviour::Stall))?;
+    let answer = Asker::with_all_agents(cluster)?.ask(&["stalls-probes", "--probe"])?;
+    // The connection arrived, so no firewall may be blamed.
+    answer
+        .is("broken", &["unexplained"])?
+        .says("summary", &["stalls in the TLS handshake"])?
+        .says("fix", &["Ask again in ten seconds"])?;
+    ensure!(!answer.to_string().contains("security group"), "{answer}");
+    in_time(&answer)?;
+
+    sleep(Duration::from_secs(10));
+    Asker::with_all_agents(cluster)?
+        .ask(&["stalls-probes", "--probe"])?
+        .is("broken", &["tls_stalled"])
+        .map(drop)
+}
