@@ -85,7 +85,7 @@ impl<'a> Prometheus<'a> {
                 {
                     "job_name": "apiserver", "scheme": "https", "scrape_interval": "4s",
                     "tls_config": {"ca_file": lab.ca_file()}, "authorization": {"credentials": ADMIN_TOKEN},
-                    "static_configs": [{"targets": [lab.api.url.trim_start_matches("https://")]}],
+                    "static_configs": [{"targets": [lab.api.address()?]}],
                 },
             ],
         });

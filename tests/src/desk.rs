@@ -1,5 +1,7 @@
 //! Somebody on `cp` who runs the client commands, with a kubeconfig and tunnels to some agents.
 
+use std::fs;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -29,6 +31,22 @@ impl<'a> Desk<'a> {
             kubeconfig: Some(lab.kubeconfig.clone()),
             tunnels: agents.into_iter().map(tunnel).collect::<Result<_>>()?,
         })
+    }
+
+    /// Points the kubeconfig at something that stands before the API server, or in its place.
+    pub fn reach_api_server_at(&mut self, address: SocketAddr) -> Result<()> {
+        let lab = self.lab;
+        let path = lab
+            .site
+            .dir
+            .join(format!("{address}.kubeconfig").replace(':', "-"));
+        let direct = fs::read_to_string(&lab.kubeconfig)?;
+        fs::write(
+            &path,
+            direct.replace(&lab.api.url, &format!("https://{address}")),
+        )?;
+        self.kubeconfig = Some(path);
+        Ok(())
     }
 
     pub fn host(&self) -> &'a Host {

@@ -187,19 +187,15 @@ fn two_api_servers_behind_one_address(_: &Site) -> Result<()> {
     let lab = &cluster.lab;
     let second = lab.start_replica()?;
     let net = &lab.node(NodeId::Cp).host.net;
-    let first = lab.api.url.trim_start_matches("https://").parse()?;
     let balancer = Relay::start(
         net,
-        vec![(net.clone(), first), (net.clone(), second.address)],
-    )?;
-    let kubeconfig = lab.site.dir.join("balanced.kubeconfig");
-    let direct = fs::read_to_string(&lab.kubeconfig)?;
-    fs::write(
-        &kubeconfig,
-        direct.replace(&lab.api.url, &format!("https://{}", balancer.address)),
+        vec![
+            (net.clone(), lab.api.address()?),
+            (net.clone(), second.address),
+        ],
     )?;
     let mut asker = Asker::without_control_plane(&cluster)?;
-    asker.desk.kubeconfig = Some(kubeconfig);
+    asker.desk.reach_api_server_at(balancer.address)?;
 
     // Only the second replica ever fails.
     let installed = cluster.install("balanced", &timing_out_after(3))?;

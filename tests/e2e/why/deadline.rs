@@ -1,6 +1,5 @@
 //! Whatever stays silent, the answer comes within five seconds.
 
-use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -34,8 +33,7 @@ fn in_time(answer: &Answer) -> Result<()> {
 
 fn a_silent_agent_or_api_server_costs_no_more_than_five_seconds(cluster: &Cluster) -> Result<()> {
     let _installed = refusing(cluster, "silent-source")?;
-    let lab = &cluster.lab;
-    let mute = Mute::start(lab)?;
+    let mute = Mute::start(&cluster.lab)?;
     let mut asker = Asker::with_all_agents(cluster)?;
     let answer = asker.ask(&["silent-source", &mute.as_agent()])?;
     answer
@@ -43,13 +41,7 @@ fn a_silent_agent_or_api_server_costs_no_more_than_five_seconds(cluster: &Cluste
         .says("blind_spots", &["did not answer"])?;
     in_time(&answer)?;
 
-    let kubeconfig = lab.site.dir.join("mute.kubeconfig");
-    fs::write(
-        &kubeconfig,
-        fs::read_to_string(&lab.kubeconfig)?
-            .replace(&lab.api.url, &format!("https://{}", mute.address)),
-    )?;
-    asker.desk.kubeconfig = Some(kubeconfig);
+    asker.desk.reach_api_server_at(mute.address)?;
     let answer = asker.ask(&["silent-source"])?;
     answer
         .is("broken", &["not_listening"])?

@@ -1,9 +1,12 @@
 //! Answers by endpoint, and over time.
 
-use anyhow::{Result, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use webhook_trace_lab::cluster::NodeId;
 use webhook_trace_lab::fault::Fault;
+use webhook_trace_lab::relay::Relay;
 use webhook_trace_lab::roles::client::{Action, Config};
 use webhook_trace_lab::roles::review::Handler;
 use webhook_trace_lab::scenario::{Installed, Mode, Setup};
@@ -20,6 +23,7 @@ pub fn tests() -> Vec<Test> {
         a_healed_fault_is_recovered_and_a_probe_heals_nothing,
         a_deaf_pod_is_a_risk_before_anybody_calls,
     );
+    tests.extend(tests!(on(Mode::Iptables, Pace::Timed): a_probe_from_afar_names_the_same_cause));
     let strangers = |mode| tests!(on(mode, Pace::Asking): other_clients_raise_nothing);
     tests.extend(
         [Mode::Iptables, Mode::Vxlan]
@@ -89,6 +93,25 @@ fn a_failed_dial_is_not_a_failed_call(cluster: &Cluster) -> Result<()> {
         .ask(&["dials"])?
         .is("degraded", &["dropped_in_network"])?
         .says("evidence", &["A failed dial is not a failed call"])?;
+    Ok(())
+}
+
+/// The API server dials late, so the probe gives up before that dial has settled.
+fn a_probe_from_afar_names_the_same_cause(cluster: &Cluster) -> Result<()> {
+    let net = &cluster.lab.node(NodeId::Cp).host.net;
+    for lag in [150, 400] {
+        let name = format!("afar-{lag}");
+        let installed = cluster.install(&name, &Setup::default())?;
+        Fault::NetworkDrops.inject(&installed.pods[0])?;
+        let api_server = vec![(net.clone(), cluster.lab.api.address()?)];
+        let link = Relay::lagging(net, api_server, Duration::from_millis(lag))?;
+        let mut asker = Asker::with_all_agents(cluster)?;
+        asker.desk.reach_api_server_at(link.address)?;
+        asker
+            .ask(&[&name, "--probe"])?
+            .is("broken", &["dropped_in_network"])
+            .with_context(|| format!("with {lag} ms to the API server"))?;
+    }
     Ok(())
 }
 

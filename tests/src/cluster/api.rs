@@ -1,5 +1,6 @@
 //! A small client of the lab's API server, with every right.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -40,6 +41,10 @@ impl Api {
             .build();
         let http = config.into();
         Ok(Self { url, net, http })
+    }
+
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.url.trim_start_matches("https://").parse()?)
     }
 
     /// Creates `object` at the path that follows from its kind, and returns it as stored.

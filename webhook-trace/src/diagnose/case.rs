@@ -45,7 +45,7 @@ impl<'a> Case<'a> {
     }
 
     pub fn timeout(&self) -> SignedDuration {
-        SignedDuration::from_secs(self.backend.timeout_seconds.into())
+        self.backend.timeout()
     }
 
     /// When its oldest configuration was created.

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::IpAddr};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use crate::model::{CallerKind, Endpoint, Event, Outcome, Side, Stage, Symptom};
 
@@ -32,11 +32,6 @@ pub fn join<'a>(events: &[&'a Event]) -> Vec<Connection<'a>> {
         }
     }
     connections
-}
-
-pub fn began(event: &Event) -> Timestamp {
-    let took = SignedDuration::try_from_secs_f64(event.duration_ms / 1000.0).unwrap_or_default();
-    event.time.checked_sub(took).unwrap_or(event.time)
 }
 
 impl<'a> Connection<'a> {
@@ -93,7 +88,7 @@ impl<'a> Connection<'a> {
     }
 
     pub fn began(&self) -> Timestamp {
-        began(self.main())
+        self.main().began()
     }
 
     pub fn ended(&self) -> Timestamp {

@@ -9,11 +9,8 @@ use super::{
     connection::{self, Connection},
     rules,
 };
-use crate::model::{CallerKind, Endpoint, PastedError, Side, Stage, Symptom};
+use crate::model::{CallerKind, Endpoint, PastedError, SETTLING, Side, Stage, Symptom};
 
-/// The far side reports some outcomes up to one sweep later than the caller does.
-const SETTLING: SignedDuration = SignedDuration::from_millis(500);
-const LONGEST_DIAL: SignedDuration = SignedDuration::from_secs(3);
 /// The agents are read within this long of a probe's start.
 const PROBING: SignedDuration = SignedDuration::from_secs(5);
 
@@ -128,11 +125,8 @@ pub fn collect<'a>(case: &Case<'a>) -> Failures<'a> {
 
 /// Whether the webhook's side may be about to report its half.
 pub fn is_fresh(case: &Case, connection: &Connection) -> bool {
-    let due = match connection.symptom() {
-        Symptom::DialTimeout => shift(connection.began(), case.timeout().min(LONGEST_DIAL)),
-        _ => connection.ended(),
-    };
-    connection.on(&Side::Webhook).is_none() && case.now() < shift(due, SETTLING)
+    connection.on(&Side::Webhook).is_none()
+        && case.now() < connection.main().settles_at(case.timeout())
 }
 
 /// In a storm the two sides keep different stretches. A connection that has lost its other half

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     calls::Calls,
     case::{Case, shift},
-    connection::{Connection, began},
+    connection::Connection,
     failure::{Failure, Source, accounts_for},
 };
 use crate::model::{Endpoint, KnownFrom, Stage, Symptom};
@@ -130,7 +130,7 @@ fn is_flapping(
     between.any(|event| {
         let served_first =
             |c: &&&Connection| c.id() == event.connection && c.began() > shift(event.time, SWEEP);
-        began(event) > first_end
+        event.began() > first_end
             && event.time < last_start
             && (!failed.contains(event.connection.as_str()) || recent().any(|c| served_first(&c)))
     })

@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use anyhow::{Result, bail};
 use futures::{StreamExt, join, stream};
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     AT_ONCE, Question, Sources,
@@ -110,10 +110,18 @@ impl Sources {
             },
             readings::read(&agents, &query, patience_after(began.elapsed(), TO_READ)),
         );
-        let reached: Vec<_>;
+        let mut reached: Vec<_>;
         (reached, evidence.agents) = answers.into_iter().unzip();
         (evidence.replicas, evidence.agents_missing) = (replicas, missing);
         evidence.agents_missing.extend(absent);
+        if let Some(rest) = until_probes_settle(&objects.backends, &evidence) {
+            sleep(rest).await;
+            evidence.time = Timestamp::now();
+            let patience = patience_after(began.elapsed(), TO_READ);
+            let (answers, missing) = readings::read(&reached, &query, patience).await;
+            (reached, evidence.agents) = answers.into_iter().unzip();
+            evidence.agents_missing.extend(missing);
+        }
         add_objects(&mut evidence, objects, question)?;
 
         let patience = patience_after(began.elapsed(), TO_FETCH);
@@ -206,6 +214,17 @@ async fn probe_paths(api: Option<&Api>, backends: &mut [BackendEvidence]) {
         .buffer_unordered(AT_ONCE)
         .collect::<()>()
         .await;
+}
+
+/// How long to wait before the agents are read again, if they were read too soon.
+fn until_probes_settle(backends: &[BackendEvidence], evidence: &Evidence) -> Option<Duration> {
+    let settling = backends
+        .iter()
+        .filter_map(|facts| path_probe::settles_at(facts, &evidence.agents));
+    let due = settling.max().filter(|&due| due > evidence.time)?;
+    let rest = Duration::try_from(due.duration_since(Timestamp::now())).unwrap_or_default();
+    // An agent's clock must not decide how long we take.
+    Some(rest.min(SETTLE))
 }
 
 /// Gives each error to its backends. One that has none becomes a backend of its own.

@@ -4,13 +4,17 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use http::StatusCode;
+use jiff::Timestamp;
 use kube::core::Status;
 
 use super::{
     api::{Api, Unread},
     pasted::read_reason,
 };
-use crate::model::{Backend, Destination, Endpoint, PathProbe, Reason, Symptom};
+use crate::model::{
+    AgentEvidence, Backend, BackendEvidence, Destination, Endpoint, Outcome, PathProbe, Reason,
+    Symptom,
+};
 
 /// Long enough for both sides' agents to report a dial that goes unanswered.
 const PATIENCE: Duration = Duration::from_millis(3600);
@@ -68,6 +72,30 @@ pub async fn probe_one(
     };
     let endpoint = endpoint.address;
     Ok(PathProbe { endpoint, failure })
+}
+
+/// From when the agents' evidence can explain every failed probe. An API server that is far away or
+/// busy dials late, and that dial has not settled when the probe gives up.
+pub fn settles_at(facts: &BackendEvidence, agents: &[AgentEvidence]) -> Option<Timestamp> {
+    let failed = facts.probes.iter().filter(|probe| probe.failure.is_some());
+    let settling = failed.filter_map(|probe| {
+        let dials = agents
+            .iter()
+            .flat_map(|agent| &agent.events)
+            .filter(|event| {
+                event.outcome == Outcome::SynTimeout
+                    && event.backend == facts.backend.name
+                    && event
+                        .endpoint
+                        .as_ref()
+                        .is_some_and(|at| at.address == probe.endpoint)
+            });
+        // One dial that has settled is enough.
+        dials
+            .map(|dial| dial.settles_at(facts.backend.timeout()))
+            .min()
+    });
+    settling.max()
 }
 
 /// Any answer of the pod's proves the path. An error means that the API server never dialled.

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::WebhookKind;
@@ -97,6 +98,10 @@ impl Endpoint {
 impl Backend {
     pub fn is_named(&self, name: &str) -> bool {
         is_named(name, &self.name, &self.webhooks)
+    }
+
+    pub fn timeout(&self) -> SignedDuration {
+        SignedDuration::from_secs(self.timeout_seconds.into())
     }
 }
 

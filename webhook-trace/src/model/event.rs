@@ -2,10 +2,14 @@
 
 use std::net::SocketAddr;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{CallerKind, Outcome, OutcomeResult, Side, Stage, Webhook, backend::is_named};
+
+/// The far side reports some outcomes up to one sweep later than the caller does.
+pub const SETTLING: SignedDuration = SignedDuration::from_millis(500);
+const LONGEST_DIAL: SignedDuration = SignedDuration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -48,6 +52,22 @@ impl Event {
 
     pub fn is_named(&self, name: &str) -> bool {
         is_named(name, &self.backend, &self.webhooks)
+    }
+
+    /// When its stage began.
+    pub fn began(&self) -> Timestamp {
+        let took = SignedDuration::try_from_secs_f64(self.duration_ms / 1000.0).unwrap_or_default();
+        self.time.checked_sub(took).unwrap_or(self.time)
+    }
+
+    /// From when the other side's silence about this connection means something. `timeout` is the
+    /// backend's.
+    pub fn settles_at(&self, timeout: SignedDuration) -> Timestamp {
+        let (from, wait) = match self.outcome {
+            Outcome::SynTimeout => (self.began(), timeout.min(LONGEST_DIAL) + SETTLING),
+            _ => (self.time, SETTLING),
+        };
+        from.checked_add(wait).unwrap_or(from)
     }
 }
 

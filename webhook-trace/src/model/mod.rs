@@ -19,7 +19,7 @@ pub use self::{
     calls::{CallCounts, Reading, Replica},
     certificate::{CaBundle, Certificate, ServedChain},
     change::{Change, ChangeKind},
-    event::{Caller, Detail, Event, EventEndpoint, EventLine, Transfer},
+    event::{Caller, Detail, Event, EventEndpoint, EventLine, SETTLING, Transfer},
     evidence::{
         AgentEvidence, BackendEvidence, EVIDENCE_VERSION, Evidence, KnownFrom, PastedError,
         PathProbe, Subject,
