@@ -4,6 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -47,6 +48,14 @@ impl<'a> Desk<'a> {
         )?;
         self.kubeconfig = Some(path);
         Ok(())
+    }
+
+    /// Delays all that is sent to the API server, for as long as the link lives.
+    pub fn move_away(&mut self, lag: Duration) -> Result<Relay> {
+        let net = &self.host().net;
+        let link = Relay::lagging(net, vec![(net.clone(), self.lab.api.address()?)], lag)?;
+        self.reach_api_server_at(link.address)?;
+        Ok(link)
     }
 
     pub fn host(&self) -> &'a Host {

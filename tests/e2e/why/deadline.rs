@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
         a_sound_agent_is_read_behind_forty_silent_ones,
         a_silent_agent_and_an_unanswered_probe_are_waited_for_together,
         a_pod_that_stalls_both_probes_costs_no_more_than_five_seconds,
+        a_late_answer_does_not_wait_for_a_stalled_pod_again,
     )
 }
 
@@ -113,5 +114,16 @@ fn a_pod_that_stalls_both_probes_costs_no_more_than_five_seconds(cluster: &Clust
     Asker::with_all_agents(cluster)?
         .ask(&["stalls-probes", "--probe"])?
         .is("broken", &["tls_stalled"])
+        .map(drop)
+}
+
+fn a_late_answer_does_not_wait_for_a_stalled_pod_again(cluster: &Cluster) -> Result<()> {
+    let _installed = cluster.install("stalls-afar", &Setup::running(Behaviour::Stall))?;
+    let mut asker = Asker::with_all_agents(cluster)?;
+    let _link = asker.desk.move_away(Duration::from_millis(400))?;
+    asker
+        .ask(&["stalls-afar", "--probe"])?
+        .is("broken", &["unexplained"])?
+        .says("blind_spots", &["no agent fetched it"])
         .map(drop)
 }

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use webhook_trace_lab::cluster::NodeId;
 use webhook_trace_lab::fault::Fault;
-use webhook_trace_lab::relay::Relay;
 use webhook_trace_lab::roles::client::{Action, Config};
 use webhook_trace_lab::roles::review::Handler;
 use webhook_trace_lab::scenario::{Installed, Mode, Setup};
@@ -98,15 +97,12 @@ fn a_failed_dial_is_not_a_failed_call(cluster: &Cluster) -> Result<()> {
 
 /// The API server dials late, so the probe gives up before that dial has settled.
 fn a_probe_from_afar_names_the_same_cause(cluster: &Cluster) -> Result<()> {
-    let net = &cluster.lab.node(NodeId::Cp).host.net;
     for lag in [150, 400] {
         let name = format!("afar-{lag}");
         let installed = cluster.install(&name, &Setup::default())?;
         Fault::NetworkDrops.inject(&installed.pods[0])?;
-        let api_server = vec![(net.clone(), cluster.lab.api.address()?)];
-        let link = Relay::lagging(net, api_server, Duration::from_millis(lag))?;
         let mut asker = Asker::with_all_agents(cluster)?;
-        asker.desk.reach_api_server_at(link.address)?;
+        let _link = asker.desk.move_away(Duration::from_millis(lag))?;
         asker
             .ask(&[&name, "--probe"])?
             .is("broken", &["dropped_in_network"])

@@ -33,16 +33,22 @@ impl Sources {
         let mut evidence = self.blank(question);
         evidence.backends = objects.backends;
         (evidence.agents, evidence.agents_missing) = (answers, missing);
-        add(&mut evidence, &reached, true, PATIENCE).await;
+        add(&mut evidence, &reached, |_| true, PATIENCE).await;
         Ok(evidence)
     }
 }
 
-/// Fetches those that were rejected, or `all`. `reached` are the evidence's agents, in its order.
-pub(super) async fn add(evidence: &mut Evidence, reached: &[Agent], all: bool, patience: Duration) {
+/// Fetches those that were rejected or are `wanted`. `reached` are the evidence's agents, in its
+/// order.
+pub(super) async fn add(
+    evidence: &mut Evidence,
+    reached: &[Agent],
+    wanted: impl Fn(&BackendEvidence) -> bool,
+    patience: Duration,
+) {
     let (answers, deadline) = (&evidence.agents, Instant::now() + patience);
     let fetches = evidence.backends.iter_mut().map(async |facts| {
-        if all || was_rejected(facts, answers) {
+        if wanted(facts) || was_rejected(facts, answers) {
             let name = &facts.backend.name;
             let left = deadline.saturating_duration_since(Instant::now());
             facts.certificates = fetch(name, holders(name, reached, answers), left).await;

@@ -124,8 +124,14 @@ impl Sources {
         }
         add_objects(&mut evidence, objects, question)?;
 
-        let patience = patience_after(began.elapsed(), TO_FETCH);
-        certificates::add(&mut evidence, &reached, question.probe, patience).await;
+        let spent = began.elapsed();
+        // Pods that left the probe unanswered are not worth a late answer.
+        let has_time = spent + TO_FETCH <= ANSWER_BY;
+        let wanted = |facts: &BackendEvidence| {
+            question.probe && (has_time || !path_probe::went_unanswered(facts))
+        };
+        let patience = patience_after(spent, TO_FETCH);
+        certificates::add(&mut evidence, &reached, wanted, patience).await;
         keep_only(
             &evidence.backends,
             &mut evidence.agents,

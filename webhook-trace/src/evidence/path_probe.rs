@@ -74,6 +74,15 @@ pub async fn probe_one(
     Ok(PathProbe { endpoint, failure })
 }
 
+/// Whether the backend was probed, and no pod answered in time.
+pub fn went_unanswered(facts: &BackendEvidence) -> bool {
+    let timed_out = |probe: &PathProbe| {
+        let failure = probe.failure.as_ref();
+        failure.is_some_and(|reason| reason.symptom == Symptom::Timeout)
+    };
+    !facts.probes.is_empty() && facts.probes.iter().all(timed_out)
+}
+
 /// From when the agents' evidence can explain every failed probe. An API server that is far away or
 /// busy dials late, and that dial has not settled when the probe gives up.
 pub fn settles_at(facts: &BackendEvidence, agents: &[AgentEvidence]) -> Option<Timestamp> {
