@@ -1,6 +1,6 @@
 //! The agent is worth most when the cluster is at its worst. Each test has a cluster of its own.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use serde_json::json;
 use webhook_trace_lab::agent::{Agent, Ports};
@@ -10,6 +10,7 @@ use webhook_trace_lab::roles::client::{Action, Config};
 use webhook_trace_lab::roles::review::Handler;
 use webhook_trace_lab::scenario::{Installed, Mode, Setup};
 use webhook_trace_lab::site::Site;
+use webhook_trace_lab::terminal::Terminal;
 use webhook_trace_lab::wait;
 use webhook_trace_lab::workload::{
     Kind, Namespace, Pod, Program, Target, Tls, Webhook, WebhookSpec, phantom,
@@ -48,6 +49,25 @@ fn wait_until_synced(agent: &Agent, synced: bool) -> Result<()> {
     })
 }
 
+/// Reads the help, which lists every warning. Any traffic on the machine can make the kernel skip
+/// a hook run, so that warning may stay, if the agent has counted such runs and no other miss.
+fn wait_until_warnings_clear(help: &mut Terminal, agents: &[Agent]) -> Result<()> {
+    let is_warning = |line: &&str| line.starts_with(" ! ");
+    let screen = help.wait_until("the warnings to clear", |screen| {
+        let mut warnings = screen.lines().filter(is_warning);
+        screen.contains("Freeze") && warnings.all(|line| line.contains("counts may be low"))
+    })?;
+    for warning in screen.lines().filter(is_warning) {
+        let is_named = |agent: &&Agent| warning.contains(&format!("On {}:", agent.node.name()));
+        let agent = agents.iter().find(is_named);
+        let metrics = agent.context(warning.to_owned())?.metrics()?;
+        let missed = |labels| metrics.count("observations_missed_total", labels);
+        let skipped = missed(&[("reason", "hook_skipped")]);
+        ensure!(skipped > 0 && skipped == missed(&[]), "{warning}");
+    }
+    Ok(())
+}
+
 /// Dials the pod as the API server would, while that is down.
 fn dial(installed: &Installed) -> Result<()> {
     let (to, action) = (installed.pods[0].endpoint(), Action::Connect);
@@ -83,6 +103,8 @@ fn the_api_server_goes_away_and_comes_back(_: &Site) -> Result<()> {
     };
     let last_sync = age()?;
 
+    // A kill loses what the agent has not yet written.
+    wait_until_saved(&lab, NodeId::Worker1, "history.jsonl", "refused")?;
     agents.pop();
     agents.push(Agent::start_in(&lab, NodeId::Worker1, Ports::DEFAULT, &[])?);
     dial(&installed)?;
@@ -119,10 +141,9 @@ fn the_api_server_goes_away_and_comes_back(_: &Site) -> Result<()> {
         log.contains("too old resource version"),
         "no watch expired: {log}"
     );
+    wait_until_warnings_clear(&mut top, &agents)?;
     top.press("?")?;
-    top.wait_until("top to catch up", |screen| {
-        screen.contains("later/webhook:443") && !screen.contains(" ! ")
-    })?;
+    top.wait_for(&["later/webhook:443"])?;
 
     drop(sleeper);
     lab.node(NodeId::Worker2)
