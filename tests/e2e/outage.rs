@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use serde_json::json;
 use webhook_trace_lab::agent::{Agent, Ports};
-use webhook_trace_lab::cluster::{Lab, NodeId};
+use webhook_trace_lab::cluster::NodeId;
 use webhook_trace_lab::desk::Desk;
 use webhook_trace_lab::roles::client::{Action, Config};
 use webhook_trace_lab::roles::review::Handler;
@@ -17,11 +17,9 @@ use webhook_trace_lab::workload::{
 };
 
 use crate::support::{
-    BareAgent, Cluster, Pace, Side, Test, allowed, ensure_eq, expect, fails, tests,
+    Cluster, Pace, STATE, Side, Test, allowed, ensure_eq, expect, fails, tests, wait_until_saved,
 };
 use crate::why::ask::Asker;
-
-const STATE: &str = BareAgent::STATE;
 
 pub fn tests() -> Vec<Test> {
     tests![alone(Pace::Crowd): the_api_server_goes_away_and_comes_back, a_race_is_explained_after_every_restart, odd_objects_cost_only_their_own_backend]
@@ -34,13 +32,6 @@ fn start(name: &str) -> Result<Cluster> {
         .apiserver_args
         .push("--shutdown-watch-termination-grace-period=1s".to_owned());
     Cluster::start(name, options)
-}
-
-fn wait_until_saved(lab: &Lab, node: NodeId, file: &str, text: &str) -> Result<()> {
-    let search = format!("grep -qF '{text}' {STATE}/{file}");
-    wait::until(&format!("{text} in {file}"), || {
-        Ok(lab.node(node).host.sh(&search).is_ok())
-    })
 }
 
 fn wait_until_synced(agent: &Agent, synced: bool) -> Result<()> {
@@ -83,7 +74,7 @@ fn the_api_server_goes_away_and_comes_back(_: &Site) -> Result<()> {
     let installed = Setup::running(Program::Idle).install(&lab, "policy")?;
     let (backend, endpoint) = (installed.backend(), installed.pods[0].endpoint());
     for node in NodeId::ALL {
-        wait_until_saved(&lab, node, "index.json", &endpoint.to_string())?;
+        wait_until_saved(lab.node(node), "index.json", &endpoint.to_string())?;
     }
     // This one sleeps through the outage, and wakes to watches that have expired.
     let sleeper = agents.remove(2);
@@ -104,7 +95,7 @@ fn the_api_server_goes_away_and_comes_back(_: &Site) -> Result<()> {
     let last_sync = age()?;
 
     // A kill loses what the agent has not yet written.
-    wait_until_saved(&lab, NodeId::Worker1, "history.jsonl", "refused")?;
+    wait_until_saved(lab.node(NodeId::Worker1), "history.jsonl", "refused")?;
     agents.pop();
     agents.push(Agent::start_in(&lab, NodeId::Worker1, Ports::DEFAULT, &[])?);
     dial(&installed)?;
@@ -175,11 +166,10 @@ fn a_race_is_explained_after_every_restart(_: &Site) -> Result<()> {
     }
     installed.pods[0].run(Tls::default())?;
     allowed(&installed.webhook.call(Handler::Allow)?)?;
-    wait_until_saved(&lab, NodeId::Cp, "history.jsonl", "established")?;
-    wait_until_saved(&lab, NodeId::Worker1, "history.jsonl", "established")?;
+    wait_until_saved(lab.node(NodeId::Cp), "history.jsonl", "established")?;
+    wait_until_saved(lab.node(NodeId::Worker1), "history.jsonl", "established")?;
     wait_until_saved(
-        &lab,
-        NodeId::Worker1,
+        lab.node(NodeId::Worker1),
         "history.jsonl",
         ":9443\",\"since\":\"",
     )?;

@@ -13,9 +13,7 @@ use webhook_trace_lab::site::Site;
 use webhook_trace_lab::wait;
 
 use crate::standalone::serve;
-use crate::support::{BareAgent, LoneNode, Pace, Test, ensure_eq, tests};
-
-const STATE: &str = BareAgent::STATE;
+use crate::support::{BareAgent, LoneNode, Pace, STATE, Test, ensure_eq, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![alone(Pace::Heavy):

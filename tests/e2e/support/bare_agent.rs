@@ -6,9 +6,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use webhook_trace_lab::agent::{self, Metrics, Ports};
 use webhook_trace_lab::host::Process;
-use webhook_trace_lab::wait;
 
-use super::LoneNode;
+use super::{LoneNode, wait_until_saved};
 
 pub struct BareAgent<'a> {
     node: &'a LoneNode,
@@ -16,9 +15,6 @@ pub struct BareAgent<'a> {
 }
 
 impl<'a> BareAgent<'a> {
-    /// Where [`LoneNode::agent_command`] has it keep its state.
-    pub const STATE: &'static str = "/run/webhook-trace-19443";
-
     pub fn start(node: &'a LoneNode, command: Command) -> Result<Self> {
         let mut process = node.0.host.spawn("agent", command)?;
         process.wait_until(|_| {
@@ -51,10 +47,7 @@ impl<'a> BareAgent<'a> {
     }
 
     pub fn wait_until_saved(&self, text: &str) -> Result<()> {
-        let search = format!("grep -qF '{text}' {}/history.jsonl", Self::STATE);
-        wait::until("the history to be saved", || {
-            Ok(self.node.0.host.sh(&search).is_ok())
-        })
+        wait_until_saved(&self.node.0, "history.jsonl", text)
     }
 
     pub fn warnings(&self) -> Vec<String> {

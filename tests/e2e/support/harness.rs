@@ -11,12 +11,12 @@ use libtest_mimic::{Arguments, Trial};
 use webhook_trace_lab::scenario::Mode;
 use webhook_trace_lab::site::Site;
 
-use super::Cluster;
+use super::{Cluster, Lanes};
 
 /// Tests mostly wait for timeouts, so far more can run than there are cores.
 const THREADS: usize = 48;
 /// More timed tests at once would measure each other on a machine with two cores.
-const TIMED_LANES: usize = 2;
+static TIMED: Lanes<2> = Lanes::new();
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Pace {
@@ -80,7 +80,6 @@ type Started = Result<Arc<Cluster>, String>;
 struct Schedule {
     unfinished: Mutex<BTreeMap<Stage, usize>>,
     progress: Condvar,
-    lanes: [Mutex<()>; TIMED_LANES],
     clusters: Mutex<BTreeMap<(Option<Mode>, bool), Started>>,
 }
 
@@ -152,10 +151,9 @@ pub fn run(mut arguments: Arguments, mut tests: Vec<Test>) -> ExitCode {
     } in tests
     {
         let shared = Arc::clone(&schedule);
-        let lane = (pace == Pace::Timed).then_some(trials.len() % TIMED_LANES);
         let trial = Trial::test(name.clone(), move || {
             let _turn = shared.wait_for_turn((mode, pace));
-            let _lane = lane.map(|lane| lock(&shared.lanes[lane]));
+            let _lane = (pace == Pace::Timed).then(|| TIMED.enter());
             // Told at once too, since the summary may be minutes away.
             let worked = work(&shared).inspect_err(|error| eprintln!("{name}: {error:#}"));
             worked.map_err(|error| format!("{error:#}").into())

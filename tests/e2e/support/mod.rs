@@ -3,16 +3,20 @@
 mod bare_agent;
 mod cluster;
 mod harness;
+mod lanes;
 mod lone_node;
 mod mute;
 mod observe;
+mod state;
 
 pub use bare_agent::BareAgent;
 pub use cluster::{Cluster, allowed, fails};
 pub use harness::{Pace, Test, run};
+pub use lanes::Lanes;
 pub use lone_node::LoneNode;
 pub use mute::Mute;
 pub use observe::{Side, expect, expect_silence, only, settle};
+pub use state::{STATE, wait_until_saved};
 
 /// Fails the test with both values unless they are equal.
 macro_rules! ensure_eq {

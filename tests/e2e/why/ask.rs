@@ -1,8 +1,6 @@
 //! Runs `why` as a person would, and reads its answer.
 
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -14,11 +12,10 @@ use webhook_trace_lab::host::{Finished, command};
 use webhook_trace_lab::programs;
 use webhook_trace_lab::workload::{Pod, Reply};
 
-use crate::support::Cluster;
+use crate::support::{Cluster, Lanes};
 
 /// `why` has deadlines, so only a few run at once.
-static TURNS: [Mutex<()>; 3] = [const { Mutex::new(()) }; 3];
-static SERIAL: AtomicUsize = AtomicUsize::new(0);
+static ASKING: Lanes<3> = Lanes::new();
 
 pub struct Asker<'a> {
     pub desk: Desk<'a>,
@@ -59,10 +56,7 @@ impl<'a> Asker<'a> {
             self.desk.command("why")?
         };
         why.args(args);
-        let _turn = (!is_offline).then(|| {
-            let turn = &TURNS[SERIAL.fetch_add(1, Ordering::Relaxed) % TURNS.len()];
-            turn.lock().unwrap_or_else(PoisonError::into_inner)
-        });
+        let _lane = (!is_offline).then(|| ASKING.enter());
         let began = Instant::now();
         let finished = self.desk.host().run(why)?;
         Ok((finished, began.elapsed()))
