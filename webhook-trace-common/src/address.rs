@@ -45,11 +45,14 @@ impl Address {
         mix(hash, self.port as u64)
     }
 
+    pub fn ip_addr(self) -> IpAddr {
+        let bits = self.ip.iter().fold(0, |all, &w| all << 32 | u128::from(w));
+        Ipv6Addr::from_bits(bits).to_canonical()
+    }
+
     /// `None` for an address that was never filled in.
     pub fn to_socket_addr(self) -> Option<SocketAddr> {
-        let bits = self.ip.iter().fold(0, |all, &w| all << 32 | u128::from(w));
-        let ip = Ipv6Addr::from_bits(bits).to_canonical();
-        (self.port != 0).then(|| SocketAddr::new(ip, self.port as u16))
+        (self.port != 0).then(|| SocketAddr::new(self.ip_addr(), self.port as u16))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The exact counts, kept in the kernel apart from the ring buffer.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{CheckedBitPattern, Pod, Zeroable};
 
 use crate::{address::Address, caller::CallerKind, outcome::Side, target::Slot};
 
@@ -24,9 +24,7 @@ impl CounterKey {
     }
 
     pub fn parts(self) -> Option<(Slot, Side, CallerKind)> {
-        let side = bytemuck::checked::try_cast((self.0 >> 8) as u8).ok()?;
-        let caller = bytemuck::checked::try_cast(self.0 as u8).ok()?;
-        Some((Slot((self.0 >> 16) as u32), side, caller))
+        unpack(self.0)
     }
 }
 
@@ -66,30 +64,74 @@ pub struct AnswerKey {
     pub side: u32,
 }
 
+/// How often something happened, and when.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct AnswerCount {
+pub struct DatedCount {
     pub count: u64,
     pub first: u64,
     pub last: u64,
 }
 
+/// What the programs could not do for a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, CheckedBitPattern)]
+#[repr(u8)]
+pub enum Loss {
+    /// A record did not fit the ring buffer. Counters stay exact.
+    RingFull,
+    /// A connection did not fit the flow table.
+    FlowsFull,
+    /// A verdict found no room to be counted.
+    CountersFull,
+    /// A call's outcome could not be read.
+    Unreadable,
+    /// A connection speaks HTTP/2, so its requests have no outcomes.
+    Http2,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct LossKey(u64);
+
+impl LossKey {
+    #[inline(always)]
+    pub const fn new(slot: Slot, side: Side, loss: Loss) -> Self {
+        Self((slot.0 as u64) << 16 | (side as u64) << 8 | loss as u64)
+    }
+
+    pub fn parts(self) -> Option<(Slot, Side, Loss)> {
+        unpack(self.0)
+    }
+}
+
+fn unpack<T: CheckedBitPattern>(key: u64) -> Option<(Slot, Side, T)> {
+    let side = bytemuck::checked::try_cast((key >> 8) as u8).ok()?;
+    let last = bytemuck::checked::try_cast(key as u8).ok()?;
+    Some((Slot((key >> 16) as u32), side, last))
+}
+
 /// Cells of the map through which the programs and the agent keep house.
 #[derive(Clone, Copy, Debug)]
-#[repr(u32)]
 pub enum Cell {
     /// The earliest deadline that the agent has been told of since its last sweep, or zero.
     NextSweep,
-    /// Records that did not fit the ring buffer. Counters stay exact.
-    RingFull,
-    /// Connections that did not fit the flow table.
-    FlowsFull,
-    /// Verdicts that found no room to be counted.
-    CountersFull,
+    /// Losses that found no room to be noted for their backend.
+    Unplaced,
+    /// The total of all backends, also of those that have gone.
+    Lost(Loss),
 }
 
 impl Cell {
-    pub const COUNT: u32 = 4;
+    pub const COUNT: u32 = Self::Lost(Loss::Http2).index() + 1;
+
+    #[inline(always)]
+    pub const fn index(self) -> u32 {
+        match self {
+            Self::NextSweep => 0,
+            Self::Unplaced => 1,
+            Self::Lost(loss) => 2 + loss as u32,
+        }
+    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::address::Address;
+use crate::{
+    address::Address,
+    packet::{TCP, UDP},
+    tunnel::Tunnel,
+};
 
 const ADDRESS_BITS: u32 = 18;
 
@@ -51,19 +55,18 @@ impl Filter {
         self.has(address.ip[3], address.port as u16)
     }
 
-    /// Turns away TCP between addresses that nobody watches, and UDP that is not VXLAN, before
-    /// any careful parsing.
+    /// Turns away TCP between addresses that nobody watches, and UDP that is no tunnel's,
+    /// before any careful parsing.
     #[inline(always)]
     pub fn may_concern(&self, glimpse: &Glimpse) -> bool {
-        const TCP: u8 = 6;
-        const UDP: u8 = 17;
-        const HAS_NETWORK_ID: u32 = 0x08 << 24;
         let word = |at: usize| u32::from_be(glimpse[at]);
         let (source, destination, ports) = match (word(0) >> 24) as u8 {
             0x45 if (word(2) >> 16) as u8 == TCP => (word(3), word(4), word(5)),
             0x60..=0x6f if (word(1) >> 8) as u8 == TCP => (word(5), word(9), word(10)),
-            0x45 if (word(2) >> 16) as u8 == UDP => return word(7) & HAS_NETWORK_ID != 0,
-            0x60..=0x6f if (word(1) >> 8) as u8 == UDP => return word(12) & HAS_NETWORK_ID != 0,
+            0x45 if (word(2) >> 16) as u8 == UDP => return Tunnel::of_udp(word(7)).is_some(),
+            0x60..=0x6f if (word(1) >> 8) as u8 == UDP => {
+                return Tunnel::of_udp(word(12)).is_some();
+            }
             _ => return true,
         };
         self.has(destination, ports as u16) || self.has(source, (ports >> 16) as u16)

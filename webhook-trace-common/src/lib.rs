@@ -13,6 +13,7 @@
 )]
 
 pub mod address;
+pub mod backlog;
 pub mod caller;
 pub mod counters;
 pub mod filter;
@@ -23,3 +24,4 @@ pub mod record;
 pub mod settings;
 pub mod target;
 pub mod tls;
+pub mod tunnel;

@@ -1,10 +1,13 @@
-//! IPv4, IPv6, VXLAN and TCP headers.
+//! IPv4, IPv6 and TCP headers.
 
-use crate::address::Address;
+use crate::{
+    address::Address,
+    tunnel::{self, Tunnel},
+};
 
 const HOP_BY_HOP: u8 = 0;
-const TCP: u8 = 6;
-const UDP: u8 = 17;
+pub(crate) const TCP: u8 = 6;
+pub(crate) const UDP: u8 = 17;
 
 /// A packet, from its IP header on. In the kernel it can only be read through helpers.
 pub trait Bytes {
@@ -47,14 +50,8 @@ pub struct Segment {
     pub payload_at: u32,
     pub payload_len: u32,
     pub flags: u32,
-}
-
-/// What an IP header carries.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Carried {
-    Tcp,
-    Udp,
-    Other,
+    /// What carried it.
+    pub tunnel: Tunnel,
 }
 
 impl Segment {
@@ -82,25 +79,38 @@ impl Segment {
     /// Fills in `self` from a TCP packet, in place to spare the eBPF stack. False for any other.
     #[inline(always)]
     pub fn read(&mut self, bytes: &impl Bytes) -> bool {
-        self.read_at(bytes, 0) == Carried::Tcp
+        self.read_at(bytes, 0) == TCP
     }
 
-    /// As [`read`](Self::read), but also looks inside a VXLAN packet, on whatever UDP port.
+    /// As [`read`](Self::read), but also looks inside a tunnel's packet. Of one that is encrypted
+    /// it gives only the tunnel and the outer addresses, and false.
     #[inline(always)]
     pub fn read_tunnelled(&mut self, bytes: &impl Bytes) -> bool {
-        match self.read_at(bytes, 0) {
-            Carried::Udp => inner_ip_at(bytes, self.tcp_at)
-                .is_some_and(|at| self.read_at(bytes, at) == Carried::Tcp),
-            carried => carried == Carried::Tcp,
+        let protocol = self.read_at(bytes, 0);
+        if protocol == TCP {
+            return true;
         }
+        let inner_at = self.unwrap(bytes, protocol);
+        inner_at != 0 && self.read_at(bytes, inner_at) == TCP
     }
 
+    /// Returns where the inner IP header is, or zero.
     #[inline(never)]
-    fn read_at(&mut self, bytes: &impl Bytes, at: u32) -> Carried {
+    fn unwrap(&mut self, bytes: &impl Bytes, protocol: u8) -> u32 {
+        let Some((tunnel, inner_at)) = tunnel::unwrap(bytes, protocol, self.tcp_at) else {
+            return 0;
+        };
+        self.tunnel = tunnel;
+        inner_at
+    }
+
+    /// Returns the protocol that the IP header at `at` carries, or zero for a broken packet.
+    #[inline(never)]
+    fn read_at(&mut self, bytes: &impl Bytes, at: u32) -> u8 {
         match self.read_ip(bytes, at) {
-            Some((TCP, end)) if self.read_tcp(bytes, end).is_some() => Carried::Tcp,
-            Some((UDP, _)) => Carried::Udp,
-            _ => Carried::Other,
+            Some((TCP, end)) => self.read_tcp(bytes, end).map_or(0, |()| TCP),
+            Some((protocol, _)) => protocol,
+            None => 0,
         }
     }
 
@@ -168,14 +178,4 @@ fn read_v6(bytes: &impl Bytes, at: u32) -> Option<Address> {
     let (high, low) = (bytes.word(at)?, bytes.word(at + 8)?);
     let ip = [high >> 32, high, low >> 32, low].map(|word| word as u32);
     Some(Address::v6(ip, 0))
-}
-
-#[inline(always)]
-fn inner_ip_at(bytes: &impl Bytes, udp_at: u32) -> Option<u32> {
-    const HAS_NETWORK_ID: u64 = 0x08 << 56;
-    let ethernet_at = udp_at + 16;
-    if bytes.word(udp_at + 8)? & HAS_NETWORK_ID == 0 {
-        return None;
-    }
-    matches!(bytes.word(ethernet_at + 12)? >> 48, 0x0800 | 0x86dd).then_some(ethernet_at + 14)
 }

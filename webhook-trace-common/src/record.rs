@@ -7,6 +7,7 @@ use crate::{
     caller::{CallerKind, ProcessName},
     outcome::Side,
     target::Slot,
+    tunnel::Tunnel,
 };
 
 /// Who and what a connection is between.
@@ -57,6 +58,8 @@ pub struct Clues {
     pub client_auth: bool,
     /// The ClientHello lacked the Service's name, so this was a probe and not a call.
     pub nameless: bool,
+    /// What was dropped was this tunnel's packet around ours.
+    pub tunnel: Tunnel,
 }
 
 #[derive(Clone, Copy, Debug, CheckedBitPattern, Zeroable)]

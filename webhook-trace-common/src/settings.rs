@@ -42,6 +42,10 @@ pub struct Offsets {
     pub tcp_rcv_nxt: u32,
     pub tcp_bytes_acked: u32,
     pub tcp_bytes_received: u32,
+    pub tcp_snd_nxt: u32,
+    /// When the oldest unacknowledged data left, in microseconds.
+    pub tcp_first_sent: u32,
+    pub tcp_retransmits: u32,
     pub skb_dev: u32,
     pub skb_sock: u32,
     pub skb_dst: u32,
@@ -51,20 +55,27 @@ pub struct Offsets {
     pub skb_network_header: u32,
     /// Of the errno in an error-queue entry.
     pub skb_icmp_errno: u32,
+    /// Zero on a kernel without conntrack.
+    pub skb_conntrack: u32,
+    /// From a conntrack entry to the port that the connection was for before any NAT.
+    pub conntrack_original_port: u32,
     pub dst_dev: u32,
     pub dev_net: u32,
     pub dev_flags: u32,
     pub dev_link_ops: u32,
-    /// Where a driver's own data begins. For veth, that is the pointer to the peer.
+    /// Where a driver's own data begins. For veth and netkit, that is the pointer to the peer.
     pub dev_private: u32,
     pub link_ops_kind: u32,
     pub net_inode: u32,
     pub task_leader: u32,
     pub task_name: u32,
+    pub padding: u32,
 }
 
-/// How many drop reasons get a class. Higher ones belong to subsystems such as Open vSwitch.
+/// How many drop reasons get a class.
 pub const DROP_REASONS: u32 = 512;
+/// From here on, reasons belong to subsystems. Of those only Open vSwitch drops IP packets.
+pub const SUBSYSTEM_REASONS: u32 = 1 << 16;
 
 /// What a drop reason means to us. The numbers differ per kernel, so the agent classes the names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -78,6 +89,6 @@ impl DropClass {
     pub const HARMLESS: Self = Self(1);
     /// Nothing listened.
     pub const NO_SOCKET: Self = Self(2);
-    /// A firewall rule or a tc program.
+    /// A firewall rule, a tc or netkit program, or an Open vSwitch flow.
     pub const FILTER: Self = Self(3);
 }

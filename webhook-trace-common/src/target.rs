@@ -37,6 +37,8 @@ impl Target {
     pub const MULTIPLEXED: u32 = 1 << 4;
     /// It belongs to a Service, whose name every real call sends in TLS.
     pub const NAMED: u32 = 1 << 5;
+    /// No endpoint, but a port of its pod to which a service mesh redirects connections.
+    pub const MESH_PROXY: u32 = 1 << 6;
 
     #[inline(always)]
     pub const fn is(&self, flag: u32) -> bool {

@@ -10,8 +10,8 @@
 use aya_ebpf::maps::lpm_trie::Key;
 use webhook_trace_common::{
     address::{Address, mix},
-    caller::CallerKind,
-    counters::Cell,
+    caller::{CallerKind, Dialler},
+    counters::Loss,
     flow::Flow,
     outcome::Side,
     packet::Segment,
@@ -19,8 +19,10 @@ use webhook_trace_common::{
 };
 
 use crate::{
-    kernel::Sock,
-    maps::{ALIASES, API_SERVERS, FLOWS, TARGETS, TIMEOUTS, insert_zeroed, lookup, setting},
+    kernel::{Sock, process_name},
+    maps::{
+        ALIASES, API_SERVERS, BACKLOGS, FLOWS, TARGETS, TIMEOUTS, insert_zeroed, lookup, setting,
+    },
     report,
 };
 
@@ -57,9 +59,22 @@ pub fn dial_by_address(caller: &Address) -> Option<&'static mut Flow> {
     get(lookup(&ALIASES, &address_alias(caller))?)
 }
 
-/// What is watched at `address`, for a socket in `netns`.
+/// The webhook's flow between these addresses, as the socket or as the wire has them.
+#[inline(always)]
+pub fn arrival_by_addresses(caller: &Address, webhook: &Address) -> Option<&'static mut Flow> {
+    let key = webhook_key(caller, webhook);
+    get(key).or_else(|| get(lookup(&ALIASES, &key)?))
+}
+
+/// The endpoint or Service that is watched at `address`, for a socket in `netns`.
 #[inline(always)]
 pub fn target(address: &Address, netns: u32) -> Option<Target> {
+    watched(address, netns).filter(|target| !target.is(Target::MESH_PROXY))
+}
+
+/// As [`target`], or a mesh's proxy beside an endpoint.
+#[inline(always)]
+pub fn watched(address: &Address, netns: u32) -> Option<Target> {
     let target = lookup(&TARGETS, address)?;
     (netns == setting!(node_netns) || !address.is_loopback()).then_some(target)
 }
@@ -76,7 +91,7 @@ pub fn create(
     let flow = try_create(key, side, target, netns, now);
     // If it is there, another CPU has just done the same.
     if flow.is_none() && get(key).is_none() {
-        report::add(Cell::FlowsFull);
+        report::lose(target.slot, side, Loss::FlowsFull, 1);
     }
     flow
 }
@@ -103,7 +118,57 @@ pub fn try_create(
 /// A pooled connection outlives edits to `timeoutSeconds`.
 #[inline(always)]
 pub fn refresh_timeout(flow: &mut Flow) {
-    flow.timeout_ms = lookup(&TIMEOUTS, &flow.origin.slot).unwrap_or(DEFAULT_TIMEOUT_MS);
+    let slot = flow.origin.slot;
+    flow.timeout_ms = lookup(&TIMEOUTS, &slot).unwrap_or(DEFAULT_TIMEOUT_MS);
+}
+
+/// Call before a close, whose verdict depends on how long the caller had waited.
+#[inline(never)]
+pub fn refresh_limits(flow: &mut Flow, now: u64) {
+    refresh_timeout(flow);
+    let slot = flow.origin.slot;
+    flow.backlog_ms = lookup(&BACKLOGS, &slot).map_or(0, |backlog| backlog.millis(now));
+}
+
+/// Only for hooks that run in the dialling process.
+#[inline(always)]
+pub fn describe_dial(flow: &mut Flow, sock: Sock, dialed: &Address) {
+    let dialler = Dialler {
+        process: process_name(),
+        lingers: sock.lingers(),
+        pod_to_service: flow.netns != setting!(node_netns)
+            && flow.target_flags & Target::SERVICE != 0,
+    };
+    flow.origin.process = dialler.process;
+    flow.origin.kind = CallerKind::of(&dialler);
+    flow.origin.dialed = *dialed;
+}
+
+/// IPVS sends a caller's packets on without their socket, so they pass no hook. The socket itself
+/// then has to tell what it sent.
+#[inline(never)]
+pub fn catch_up(cookie: u64, flow: &mut Flow, sock: Sock, now: u64) {
+    if flow.sees_own_packets() {
+        return;
+    }
+    let progress = sock.progress();
+    if !flow.has_syn() {
+        add_aliases(cookie, flow, sock, progress.initial_seq);
+    }
+    flow.on_progress(&progress, now);
+}
+
+/// A mesh's redirect is undone in the proxy's replies, so `reply` shows which port was dialled.
+#[inline(never)]
+pub fn confirm(flow: &mut Flow, reply: &Segment) {
+    let key = webhook_key(&flow.origin.caller, &flow.origin.destination);
+    let endpoint = reply.source;
+    let target = target(&endpoint, flow.netns);
+    flow.confirm(&endpoint, target);
+    if target.is_some() {
+        refresh_timeout(flow);
+        let _ = ALIASES.insert(webhook_key(&flow.origin.caller, &endpoint), key, 0);
+    }
 }
 
 /// The webhook-side flow of a SYN: the one that it repeats, or a new one.
@@ -122,7 +187,7 @@ pub fn for_syn(
         // Its port is in use again, so its caller has left.
         flow.on_caller_left(now);
         report::publish(flow);
-        let _ = FLOWS.remove(key);
+        remove(key, flow);
     }
     let flow = create(key, Side::Webhook, target, netns, now)?;
     flow.origin.caller = syn.source;
@@ -155,17 +220,24 @@ pub fn add_aliases(cookie: u64, flow: &mut Flow, sock: Sock, seq: u32) {
 
 #[inline(never)]
 pub fn remove(key: u64, flow: &Flow) {
-    if flow.origin.side == Side::Caller {
-        for alias in [
-            flow.origin.connection.into(),
-            address_alias(&flow.origin.caller),
-        ] {
-            if lookup(&ALIASES, &alias) == Some(key) {
-                let _ = ALIASES.remove(alias);
-            }
+    let origin = &flow.origin;
+    if origin.side == Side::Caller {
+        remove_alias(origin.connection.into(), key);
+        remove_alias(address_alias(&origin.caller), key);
+    } else {
+        let on_wire = webhook_key(&origin.caller, &origin.destination);
+        if on_wire != key {
+            remove_alias(on_wire, key);
         }
     }
     let _ = FLOWS.remove(key);
+}
+
+#[inline(always)]
+fn remove_alias(alias: u64, key: u64) {
+    if lookup(&ALIASES, &alias) == Some(key) {
+        let _ = ALIASES.remove(alias);
+    }
 }
 
 /// Names one SYN, however often it is sent.

@@ -8,7 +8,9 @@ use core::mem::{MaybeUninit, size_of};
 use aya_ebpf::helpers::generated::{
     bpf_get_current_cgroup_id, bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel,
 };
-use webhook_trace_common::{address::Address, caller::ProcessName, filter::Glimpse, packet::Bytes};
+use webhook_trace_common::{
+    address::Address, caller::ProcessName, filter::Glimpse, flow::Progress, packet::Bytes,
+};
 
 use crate::maps::setting;
 
@@ -67,7 +69,7 @@ impl Argument {
         unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
     }
 
-    /// Of a socket, as are the next three. In network byte order.
+    /// Of a socket, as are the next four. In network byte order.
     #[inline(always)]
     pub fn remote_port(self) -> u16 {
         self.load(setting!(offsets.sock_remote_port))
@@ -87,11 +89,27 @@ impl Argument {
     /// The last word of the local address.
     #[inline(always)]
     pub fn local_word(self) -> u32 {
+        self.last_word(
+            setting!(offsets.sock_local_v4),
+            setting!(offsets.sock_local_v6),
+        )
+    }
+
+    #[inline(always)]
+    pub fn remote_word(self) -> u32 {
+        self.last_word(
+            setting!(offsets.sock_remote_v4),
+            setting!(offsets.sock_remote_v6),
+        )
+    }
+
+    #[inline(always)]
+    fn last_word(self, v4: u32, v6: u32) -> u32 {
         u32::from_be(
             if u32::from(self.load::<u16>(setting!(offsets.sock_family))) == AF_INET {
-                self.load(setting!(offsets.sock_local_v4))
+                self.load(v4)
             } else {
-                read(self.0 as u64, setting!(offsets.sock_local_v6) + 12)
+                read(self.0 as u64, v6 + 12)
             },
         )
     }
@@ -242,17 +260,49 @@ impl Sock {
         read(self.0, setting!(offsets.tcp_bytes_received))
     }
 
+    #[inline(always)]
+    pub fn acked_to(self) -> u32 {
+        read(self.0, setting!(offsets.tcp_snd_una))
+    }
+
+    #[inline(always)]
+    fn sent_to(self) -> u32 {
+        read(self.0, setting!(offsets.tcp_snd_nxt))
+    }
+
+    #[inline(always)]
+    pub fn received_to(self) -> u32 {
+        read(self.0, setting!(offsets.tcp_rcv_nxt))
+    }
+
+    /// Whether a dial got as far as its SYN.
+    #[inline(always)]
+    pub fn has_sent(self) -> bool {
+        self.sent_to() != self.own_initial_seq()
+    }
+
     /// The dialling end's `bytes_acked` includes its SYN.
     #[inline(always)]
     pub fn own_initial_seq(self) -> u32 {
-        read::<u32>(self.0, setting!(offsets.tcp_snd_una)).wrapping_sub(self.bytes_acked() as u32)
+        self.acked_to().wrapping_sub(self.bytes_acked() as u32)
     }
 
     #[inline(always)]
     pub fn peer_initial_seq(self) -> u32 {
-        let next: u32 = read(self.0, setting!(offsets.tcp_rcv_nxt));
-        next.wrapping_sub(self.bytes_received() as u32)
+        self.received_to()
+            .wrapping_sub(self.bytes_received() as u32)
             .wrapping_sub(1)
+    }
+
+    #[inline(always)]
+    pub fn progress(self) -> Progress {
+        Progress {
+            since: read::<u64>(self.0, setting!(offsets.tcp_first_sent)) * 1_000,
+            initial_seq: self.own_initial_seq(),
+            sent_to: self.sent_to(),
+            received_to: self.received_to(),
+            retransmits: read::<u8>(self.0, setting!(offsets.tcp_retransmits)).into(),
+        }
     }
 }
 
@@ -272,11 +322,22 @@ impl Device {
         read::<u32>(self.0, setting!(offsets.dev_flags)) & IFF_LOOPBACK != 0
     }
 
+    /// The first four bytes of its driver's name for this kind of device.
     #[inline(always)]
-    pub fn veth_peer(self) -> Option<Self> {
+    fn kind(self) -> [u8; 4] {
         let link_ops = read(self.0, setting!(offsets.dev_link_ops));
-        let kind = read(link_ops, setting!(offsets.link_ops_kind));
-        (read::<u32>(kind, 0) == u32::from_le_bytes(*b"veth"))
+        read(read(link_ops, setting!(offsets.link_ops_kind)), 0)
+    }
+
+    #[inline(always)]
+    pub fn is_netkit(self) -> bool {
+        self.kind() == *b"netk"
+    }
+
+    /// The other end of a veth or netkit pair.
+    #[inline(always)]
+    pub fn peer(self) -> Option<Self> {
+        matches!(&self.kind(), b"veth" | b"netk")
             .then(|| Self(read(self.0, setting!(offsets.dev_private))))
     }
 }
@@ -311,6 +372,18 @@ impl Skb {
         const NO_REFERENCE: u64 = 1;
         let route = read::<u64>(self.0, setting!(offsets.skb_dst)) & !NO_REFERENCE;
         Device(read(route, setting!(offsets.dst_dev))).is_loopback()
+    }
+
+    /// The port that its connection was for before any NAT in this namespace, or zero.
+    #[inline(always)]
+    pub fn original_port(self) -> u16 {
+        const STATE_BITS: u64 = 7;
+        let at = setting!(offsets.skb_conntrack);
+        if at == 0 {
+            return 0;
+        }
+        let entry = read::<u64>(self.0, at) & !STATE_BITS;
+        u16::from_be(read(entry, setting!(offsets.conntrack_original_port)))
     }
 
     /// The linear part, from the network header on.

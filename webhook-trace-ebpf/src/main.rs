@@ -1,6 +1,11 @@
 //! The eBPF programs: thin hooks that feed the state machine of `webhook-trace-common`.
 //!
 //! They only observe. Every program that can give a verdict returns "allow", always.
+//!
+//! The verifier checks a function again for every path that calls it, unless it is global. So the
+//! two largest, `wt_publish` and `wt_follow`, are global. Such a function must test its pointers for
+//! null and return a number, and Linux 6.1 takes no map key from behind those pointers.
+//!
 //! This crate offers no Rust API.
 #![no_std]
 #![no_main]

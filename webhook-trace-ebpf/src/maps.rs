@@ -6,15 +6,17 @@ use aya_ebpf::{
     Global,
     bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
     macros::map,
-    maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf},
+    maps::{Array, CgroupArray, HashMap, LpmTrie, LruHashMap, RingBuf},
 };
 use webhook_trace_common::{
     address::Address,
-    counters::{AnswerCount, AnswerKey, Cell, CounterKey, Counters},
+    backlog::Backlog,
+    counters::{AnswerKey, Cell, CounterKey, Counters, DatedCount, LossKey},
     filter::Filter,
     flow::{CAPACITY, Flow},
     settings::{DROP_REASONS, DropClass, Settings},
     target::{Slot, Target},
+    tunnel::SealedDrops,
 };
 
 #[unsafe(no_mangle)]
@@ -50,12 +52,15 @@ pub static NAMES: HashMap<u64, Slot> = HashMap::with_max_entries(1 << 12, BPF_F_
 pub static API_SERVERS: LpmTrie<[u32; 4], u32> = LpmTrie::with_max_entries(1024, BPF_F_NO_PREALLOC);
 #[map]
 pub static DROP_CLASSES: Array<DropClass> = Array::with_max_entries(DROP_REASONS, 0);
+/// The root of the node's cgroup tree.
+#[map]
+pub static NODE_CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
 
 // Written by the programs.
 
 #[map]
 pub static FLOWS: HashMap<u64, Flow> = HashMap::with_max_entries(CAPACITY, BPF_F_NO_PREALLOC);
-/// Other ways to find a caller's flow, for packets that have left their socket behind.
+/// Other ways to find a flow, for packets that have left their socket behind or not reached it.
 #[map]
 pub static ALIASES: HashMap<u64, u64> = HashMap::with_max_entries(CAPACITY, BPF_F_NO_PREALLOC);
 /// Recently refused SYNs, so that a retransmission is not a second refusal.
@@ -65,8 +70,15 @@ pub static REFUSALS: LruHashMap<u64, u32> = LruHashMap::with_max_entries(1 << 13
 pub static COUNTERS: HashMap<CounterKey, Counters> =
     HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
 #[map]
-pub static ANSWERS: HashMap<AnswerKey, AnswerCount> =
+pub static ANSWERS: HashMap<AnswerKey, DatedCount> =
     HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
+#[map]
+pub static LOSSES: HashMap<LossKey, DatedCount> =
+    HashMap::with_max_entries(1 << 13, BPF_F_NO_PREALLOC);
+#[map]
+pub static BACKLOGS: HashMap<Slot, Backlog> = HashMap::with_max_entries(1 << 12, BPF_F_NO_PREALLOC);
+#[map]
+pub static SEALED_DROPS: Array<SealedDrops> = Array::with_max_entries(1, 0);
 #[map]
 pub static CELLS: Array<u64> = Array::with_max_entries(Cell::COUNT, 0);
 #[map]

@@ -2,7 +2,10 @@
 
 use core::{
     hint::black_box,
-    intrinsics::{AtomicOrdering::SeqCst, atomic_or, atomic_xadd, atomic_xchg},
+    intrinsics::{
+        AtomicOrdering::{Relaxed, SeqCst},
+        atomic_or, atomic_xadd, atomic_xchg,
+    },
 };
 
 use aya_ebpf::{
@@ -10,30 +13,42 @@ use aya_ebpf::{
     maps::HashMap,
 };
 use webhook_trace_common::{
-    counters::{AnswerKey, Cell, CounterKey, Counters, Histogram},
+    counters::{AnswerKey, Cell, CounterKey, Counters, DatedCount, Histogram, Loss, LossKey},
     flow::{Flow, Sink},
-    outcome::Stage,
+    outcome::{Side, Stage},
     record::{OutcomeRecord, SweepRecord},
+    target::Slot,
 };
 
 use crate::{
     kernel::now,
-    maps::{ANSWERS, CELLS, COUNTERS, RECORDS, RING_BYTES, insert_zeroed},
+    maps::{ANSWERS, BACKLOGS, CELLS, COUNTERS, LOSSES, RECORDS, RING_BYTES, insert_zeroed},
 };
 
 /// Ends every step of a flow.
-#[inline(never)]
+#[inline(always)]
 pub fn publish(flow: &mut Flow) {
-    flow.publish(&mut Maps);
-    if flow.schedule.due != 0 {
-        arm_sweep(flow.schedule.due);
+    // SAFETY: the pointer comes from a reference.
+    black_box(unsafe { wt_publish(flow) });
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn wt_publish(flow: *mut Flow) -> i32 {
+    // SAFETY: the verifier allows only null or a whole flow.
+    if let Some(flow) = unsafe { flow.as_mut() } {
+        flow.publish(&mut Maps);
+        if flow.schedule.due != 0 {
+            arm_sweep(flow.schedule.due);
+        }
     }
+    black_box(0)
 }
 
 /// The agent sleeps until the earliest deadline that it has been told of.
 #[inline(always)]
 fn arm_sweep(due: u64) {
-    let Some(told) = CELLS.get_ptr_mut(Cell::NextSweep as u32) else {
+    let Some(told) = CELLS.get_ptr_mut(Cell::NextSweep.index()) else {
         return;
     };
     // SAFETY: array elements live as long as the map. A race only sends a second record.
@@ -46,23 +61,50 @@ fn arm_sweep(due: u64) {
     }
 }
 
-#[inline(always)]
-pub fn add(cell: Cell) {
-    if let Some(cell) = CELLS.get_ptr_mut(cell as u32) {
-        increase(cell, 1);
+/// Counts a loss for the node, and dates it for its backend.
+#[inline(never)]
+pub fn lose(slot: Slot, side: Side, loss: Loss, count: u32) {
+    add(Cell::Lost(loss), count);
+    match tally(&LOSSES, &LossKey::new(slot, side, loss)) {
+        Some(losses) => note(losses, count),
+        None => add(Cell::Unplaced, count),
     }
 }
 
 #[inline(always)]
+pub fn note(dated: &mut DatedCount, count: u32) {
+    dated.last = now();
+    if dated.first == 0 {
+        dated.first = dated.last;
+    }
+    increase(&raw mut dated.count, count.into());
+}
+
+#[inline(always)]
+fn add(cell: Cell, count: u32) {
+    if let Some(cell) = CELLS.get_ptr_mut(cell.index()) {
+        increase(cell, count.into());
+    }
+}
+
+/// Any stronger ordering would make this the dearer instruction that also fetches.
+#[inline(always)]
 fn increase(counter: *mut u64, by: u64) {
     // SAFETY: callers pass an aligned field of a map element.
-    unsafe { atomic_xadd::<u64, u64, { SeqCst }>(counter, by) };
+    unsafe { atomic_xadd::<u64, u64, { Relaxed }>(counter, by) };
 }
 
 #[inline(never)]
 fn counters(flow: &Flow) -> Option<&'static mut Counters> {
-    let key = CounterKey::new(flow.origin.slot, flow.origin.side, flow.origin.kind);
-    tally(&COUNTERS, &key)
+    let origin = &flow.origin;
+    let found = tally(
+        &COUNTERS,
+        &CounterKey::new(origin.slot, origin.side, origin.kind),
+    );
+    if found.is_none() {
+        lose(origin.slot, origin.side, Loss::CountersFull, 1);
+    }
+    found
 }
 
 /// The counts under `key`, made on first use.
@@ -72,9 +114,6 @@ fn tally<K, V>(map: &HashMap<K, V>, key: &K) -> Option<&'static mut V> {
         let _ = insert_zeroed(map, key);
         map.get_ptr_mut(key)
     });
-    if found.is_none() {
-        add(Cell::CountersFull);
-    }
     // SAFETY: the element stays valid while the program runs, and counts only change atomically.
     found.map(|counts| unsafe { &mut *counts })
 }
@@ -134,18 +173,29 @@ impl Sink for Maps {
             side: flow.origin.side as u32,
         };
         if let Some(answers) = tally(&ANSWERS, &key) {
-            answers.last = now();
-            if answers.first == 0 {
-                answers.first = answers.last;
-            }
-            increase(&raw mut answers.count, 1);
+            note(answers, 1);
+        } else {
+            self.lose(flow, Loss::CountersFull, 1);
         }
+    }
+
+    #[inline(never)]
+    fn slow_dial(&mut self, flow: &Flow, took_ms: u32) {
+        let slot = flow.origin.slot;
+        if let Some(backlog) = tally(&BACKLOGS, &slot) {
+            backlog.note_dial(took_ms, now());
+        }
+    }
+
+    #[inline(always)]
+    fn lose(&mut self, flow: &Flow, loss: Loss, count: u32) {
+        lose(flow.origin.slot, flow.origin.side, loss, count);
     }
 
     #[inline(never)]
     fn event(&mut self, flow: &Flow, verdict_code: u8, took_us: u32) {
         let Some(mut entry) = RECORDS.reserve::<OutcomeRecord>(0) else {
-            return add(Cell::RingFull);
+            return self.lose(flow, Loss::RingFull, 1);
         };
         // SAFETY: `describe` reads nothing and writes every field.
         flow.describe(

@@ -7,12 +7,15 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use object::build::elf::{Builder, SectionData};
+use object::elf::SHT_STRTAB;
 
 use crate::process::{Run, root, step};
 use crate::toolchain::Toolchain;
 
 /// v3 has the 32-bit jumps and atomics of Linux 5.12. Later sets would shut out 6.1.
-const RUSTFLAGS: &[&str] = &["-Ctarget-cpu=v3"];
+/// Without BTF, which comes from the debug information, the kernel knows no global functions.
+const RUSTFLAGS: &[&str] = &["-Ctarget-cpu=v3", "-Cdebuginfo=2", "-Clink-arg=--btf"];
 
 pub const CRATE: &str = "webhook-trace-ebpf";
 const TARGET: &str = "bpfel-unknown-none";
@@ -50,9 +53,24 @@ fn build(toolchain: &Toolchain) -> Result<Vec<u8>> {
     let mut cargo = cargo(toolchain, "build")?;
     step("Building the eBPF object");
     cargo.run()?;
-    Ok(fs::read(
-        target_dir().join(TARGET).join("release").join(CRATE),
-    )?)
+    let linked = fs::read(target_dir().join(TARGET).join("release").join(CRATE))?;
+    without_dwarf(&linked)
+}
+
+/// DWARF is most of the file, and the kernel reads only BTF.
+fn without_dwarf(linked: &[u8]) -> Result<Vec<u8>> {
+    let mut builder = Builder::read(linked)?;
+    for section in &mut builder.sections {
+        let name = section.name.strip_prefix(b".rel");
+        section.delete = name.unwrap_or(&section.name).starts_with(b".debug_");
+    }
+    // LLVM keeps the names of sections among those of symbols, which the builder cannot.
+    let names = builder.sections.add();
+    (names.name, names.sh_type) = (".shstrtab".into(), SHT_STRTAB);
+    names.data = SectionData::SectionString;
+    let mut object = Vec::new();
+    builder.write(&mut object)?;
+    Ok(object)
 }
 
 fn target_dir() -> PathBuf {
@@ -83,6 +101,8 @@ fn cargo(toolchain: &Toolchain, verb: &str) -> Result<Command> {
         .env("PATH", env::join_paths(path)?)
         .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"))
         .env("CARGO_INCREMENTAL", "0")
+        // The programs use nothing that differs by architecture, but BTF names aya's source files.
+        .env("AYA_BPF_TARGET_ARCH", "x86_64")
         .env("RUSTC_WRAPPER", env::current_exe()?)
         .env(AS_RUSTC_WRAPPER, "1");
     Ok(cargo)

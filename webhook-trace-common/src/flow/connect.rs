@@ -4,6 +4,7 @@ use super::{Flow, MILLISECOND, Phase, SECOND, micros, ran_out};
 use crate::{
     outcome::{Outcome, Side},
     packet::Segment,
+    tunnel::Tunnel,
 };
 
 const LONGEST_DIAL: u64 = 3 * SECOND;
@@ -67,7 +68,7 @@ impl Flow {
         self.origin.destination = segment.destination;
         if self.syn_dropped_at == 0 {
             self.syn_dropped_at = now;
-            self.clues.drop_reason = reason;
+            (self.clues.drop_reason, self.clues.tunnel) = (reason, segment.tunnel);
         }
     }
 
@@ -143,15 +144,27 @@ impl Flow {
         self.from_caller.start(segment.seq.wrapping_add(1), true);
     }
 
+    /// The caller's socket has sent a SYN that passed no hook.
+    #[inline(always)]
+    pub(super) fn note_unseen_syn(&mut self, seq: u32, now: u64) {
+        if !self.has_syn {
+            self.on_dial(now);
+            self.has_syn = true;
+            (self.origin.connection, self.origin.destination) = (seq, self.origin.dialed);
+            self.from_caller.start(seq.wrapping_add(1), true);
+        }
+    }
+
     #[inline(always)]
     fn connect(&mut self, webhook_seq: u32, now: u64) {
         self.from_webhook.start(webhook_seq, true);
+        self.request.turn_at = webhook_seq;
         self.connect_us = micros(self.origin.opened, now);
         self.connected = true;
         self.stage_began = now;
         self.phase = Phase::Handshake;
         if self.dropped_in == 0 && self.connect_failure.is_pending() {
-            self.clues.drop_reason = 0;
+            (self.clues.drop_reason, self.clues.tunnel) = (0, Tunnel::None);
         }
     }
 

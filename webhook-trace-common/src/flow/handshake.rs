@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{Flow, Phase, SECOND, micros, ran_out};
+use super::{Flow, GOODBYE_LEN, Phase, SECOND, micros, ran_out};
 use crate::{
     outcome::{Outcome, Side},
     tls::{ALERT, APPLICATION_DATA, CHANGE_CIPHER_SPEC, HANDSHAKE, Record},
@@ -10,6 +10,12 @@ use crate::{
 
 /// The API server gives a handshake this long, whatever the webhook's timeout.
 const LONGEST_HANDSHAKE: u64 = 10 * SECOND;
+
+/// The most that a TLS 1.3 caller with no certificate of its own sends after the hellos.
+const LONGEST_PLAIN_FLIGHT: u32 = 110;
+
+/// A TLS 1.2 Finished under ChaCha20. Every alert is shorter.
+const SHORTEST_FINISHED: u32 = 37;
 
 /// How far one end has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Zeroable)]
@@ -22,6 +28,8 @@ enum Progress {
     /// TLS 1.3: the caller is answering a request for its certificate.
     Authenticating,
     Finished,
+    /// TLS 1.3: the caller's last flight went unread, and may have held a certificate.
+    Unread,
     /// Its first bytes were not TLS.
     Garbled,
 }
@@ -60,21 +68,80 @@ impl Flow {
         let Handshake {
             caller, webhook, ..
         } = self.handshake;
-        if caller == Progress::Finished && webhook == Progress::Finished {
+        // A server finishes only if it has accepted the caller's flight, whether or not we read it.
+        if webhook == Progress::Finished
+            && (caller == Progress::Finished || !self.from_caller.synced)
+        {
             self.clues.tls_version = 2;
             self.establish(now);
+        }
+    }
+
+    /// `len` bytes passed whose records we could not read.
+    #[inline(never)]
+    pub(super) fn handshake_unread(&mut self, from: Side, len: u32, now: u64) {
+        match (from, self.handshake.caller) {
+            (Side::Caller, Progress::Silent) => self.caller_hello(now),
+            (Side::Caller, Progress::Finished | Progress::Unread) => {
+                self.handshake_request(len, now);
+            }
+            (Side::Caller, _) => self.caller_flight_unread(len, now),
+            (Side::Webhook, Progress::Finished | Progress::Unread) => {
+                if self.awaits_acceptance() || self.from_webhook.said_goodbye {
+                    self.handshake_missed();
+                } else if len >= SHORTEST_FINISHED {
+                    self.clues.tls_version = 2;
+                    self.establish(now);
+                }
+            }
+            (Side::Webhook, _) if self.handshake.webhook == Progress::Silent => {
+                self.handshake.webhook = Progress::Hello;
+            }
+            (Side::Webhook, _) => {}
+        }
+    }
+
+    /// Each length is that of one record, alone or after the six bytes of `ChangeCipherSpec`.
+    #[inline(always)]
+    fn caller_flight_unread(&mut self, len: u32, now: u64) {
+        if self.handshake.webhook == Progress::Silent {
+            return;
+        }
+        let is_after_sealed_flight =
+            self.clues.tls_version == 3 && self.handshake.caller != Progress::Authenticating;
+        match (len, is_after_sealed_flight) {
+            (7 | 13, _) | (24 | 30, true) => self.fail_handshake(Outcome::TlsCertRejected, now),
+            (58 | 64 | 74 | 80, true) => self.establish(now),
+            (7.., _) if self.clues.tls_version == 3 => {
+                self.handshake.caller = Progress::Unread;
+                self.handshake.flight_end = self.from_caller.cursor;
+                self.tls_us = micros(self.stage_began, now);
+                self.handshake_request(len.saturating_sub(LONGEST_PLAIN_FLIGHT), now);
+            }
+            _ => {}
+        }
+    }
+
+    /// The caller does not wait to hear whether its certificate was good.
+    #[inline(always)]
+    fn handshake_request(&mut self, len: u32, now: u64) {
+        if len > GOODBYE_LEN {
+            self.request_unread(Side::Caller, len, now);
+        }
+    }
+
+    #[inline(always)]
+    fn caller_hello(&mut self, now: u64) {
+        self.handshake.caller = Progress::Hello;
+        if self.handshake.webhook == Progress::Garbled {
+            self.fail_handshake(Outcome::NotTls, now);
         }
     }
 
     #[inline(always)]
     fn caller_record(&mut self, record: Record, now: u64) {
         match (self.handshake.caller, record.kind()) {
-            (Progress::Silent, HANDSHAKE) => {
-                self.handshake.caller = Progress::Hello;
-                if self.handshake.webhook == Progress::Garbled {
-                    self.fail_handshake(Outcome::NotTls, now);
-                }
-            }
+            (Progress::Silent, HANDSHAKE) => self.caller_hello(now),
             (Progress::Silent, _) => self.phase = Phase::Done,
             (Progress::Hello, CHANGE_CIPHER_SPEC) => self.handshake.caller = Progress::Switched,
             (Progress::Switched, HANDSHAKE) if is_finished(record) => {
@@ -97,8 +164,7 @@ impl Flow {
                 self.handshake.flight_end = self.from_caller.cursor;
                 self.tls_us = micros(self.stage_began, now);
             }
-            // The caller does not wait to hear whether its certificate was good.
-            (Progress::Finished, APPLICATION_DATA) => {
+            (Progress::Finished | Progress::Unread, APPLICATION_DATA) => {
                 self.request_record(Side::Caller, record, now);
             }
             _ => {}
@@ -108,13 +174,16 @@ impl Flow {
     #[inline(always)]
     fn webhook_record(&mut self, record: Record, now: u64) {
         match (self.handshake.webhook, record.kind()) {
-            (_, APPLICATION_DATA) if self.clues.client_auth => {
-                if record.is_sealed_alert() {
+            (_, APPLICATION_DATA) if self.awaits_acceptance() => {
+                if !record.is_sealed_alert() {
+                    self.establish(now);
+                    self.request_record(Side::Webhook, record, now);
+                } else if self.clues.client_auth || self.request.began == 0 {
                     self.clues.alert_from = Side::Webhook;
                     self.fail_handshake(Outcome::TlsAlert, now);
                 } else {
-                    self.establish(now);
-                    self.request_record(Side::Webhook, record, now);
+                    // It objects to a certificate, or it leaves in the middle of the request.
+                    self.handshake_missed();
                 }
             }
             (_, APPLICATION_DATA) => {
@@ -160,6 +229,10 @@ impl Flow {
     /// The webhook's end closed.
     #[inline(always)]
     pub(super) fn handshake_cut(&mut self, reset: bool, now: u64) {
+        // Its last words, which we could not read, may have been an alert.
+        if !self.from_webhook.synced {
+            return self.handshake_missed();
+        }
         if self.is_authenticated() {
             return self.establish(now);
         }
@@ -183,7 +256,7 @@ impl Flow {
     pub(super) fn handshake_abandoned(&mut self, now: u64) {
         let waited = now.saturating_sub(self.stage_began);
         let timed_out = self.from_caller.has_data() && ran_out(waited, self.handshake_limit());
-        if timed_out || self.is_authenticated() {
+        if timed_out || self.close_overtook_data || self.is_authenticated() {
             self.handshake_overdue(now);
         }
     }
@@ -205,7 +278,9 @@ impl Flow {
     /// The handshake may still complete after this, so the phase stays.
     #[inline(always)]
     pub(super) fn handshake_overdue(&mut self, now: u64) {
-        if self.is_authenticated() {
+        if self.close_overtook_data {
+            self.handshake_missed();
+        } else if self.is_authenticated() {
             self.establish(now);
         } else if self.tls_failure.is_pending() {
             self.tls_us = micros(self.stage_began, now);
@@ -213,19 +288,27 @@ impl Flow {
         }
     }
 
+    /// Under TLS 1.3 the webhook judges a caller's certificate after the caller has finished.
+    #[inline(always)]
+    fn awaits_acceptance(&self) -> bool {
+        self.clues.client_auth || self.handshake.caller == Progress::Unread
+    }
+
     /// The webhook has the caller's certificate flight, and has not objected.
     #[inline(always)]
     fn is_authenticated(&self) -> bool {
-        self.clues.client_auth && self.from_caller.is_acked_to(self.handshake.flight_end)
+        self.awaits_acceptance() && self.from_caller.is_acked_to(self.handshake.flight_end)
     }
 
     #[inline(always)]
     fn establish(&mut self, now: u64) {
-        if !self.clues.client_auth || self.handshake.caller != Progress::Finished {
+        if !self.awaits_acceptance() || self.handshake.caller == Progress::Authenticating {
             self.tls_us = micros(self.stage_began, now);
         }
         self.established = true;
-        self.request.past_tickets = self.clues.tls_version == 2;
+        if self.clues.tls_version == 2 {
+            self.request.tickets.end();
+        }
         self.phase = Phase::Open;
     }
 
@@ -233,6 +316,12 @@ impl Flow {
     fn fail_handshake(&mut self, outcome: Outcome, now: u64) {
         self.tls_us = micros(self.stage_began, now);
         self.tls_failure.decide(outcome);
-        self.phase = Phase::Done;
+        (self.phase, self.request.began) = (Phase::Done, 0);
+    }
+
+    #[inline(always)]
+    pub(super) fn handshake_missed(&mut self) {
+        self.missed += 1;
+        (self.phase, self.request.began) = (Phase::Done, 0);
     }
 }

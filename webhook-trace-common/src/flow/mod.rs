@@ -8,21 +8,21 @@
 mod connect;
 mod handshake;
 mod publish;
+mod reading;
 mod request;
+mod tickets;
 
 use bytemuck::{Pod, Zeroable};
 
-pub use self::publish::Sink;
 use self::{handshake::Handshake, request::Request};
+pub use self::{publish::Sink, reading::Progress};
 use crate::{
+    address::Address,
     outcome::{Outcome, Side, Stage},
     packet::{Bytes, Segment},
     record::{Clues, Origin},
     target::Target,
-    tls::{
-        hello::Hello,
-        stream::{Next, Stream},
-    },
+    tls::{hello::Hello, stream::Stream},
 };
 
 const MILLISECOND: u64 = 1_000_000;
@@ -30,9 +30,6 @@ const SECOND: u64 = 1_000 * MILLISECOND;
 
 /// How many connections are followed at once, both sides counted.
 pub const CAPACITY: u32 = 1 << 17;
-
-/// Headers read per packet. A 64 KiB packet of Go's smallest records has about a dozen.
-const MOST_RECORDS: u32 = 16;
 
 /// An alert, with any cipher suite, is shorter.
 const GOODBYE_LEN: u32 = 80;
@@ -58,7 +55,7 @@ enum Phase {
     Accepted,
     Handshake,
     Open,
-    /// Over, or not readable: nothing more will be said.
+    /// Over, or not a call: nothing more will be said.
     Done,
 }
 
@@ -72,6 +69,8 @@ pub struct Flow {
     pub netns: u32,
     /// The shortest `timeoutSeconds` of the backend's webhooks.
     pub timeout_ms: u32,
+    /// See [`Backlog`](crate::backlog::Backlog). The hooks fill it in before a close.
+    pub backlog_ms: u32,
     /// The [`Target`] flags of the address.
     pub target_flags: u32,
     pub hello: Hello,
@@ -86,9 +85,14 @@ pub struct Flow {
     clues: Clues,
     phase: Phase,
     has_syn: bool,
+    sees_own_packets: bool,
+    /// The webhook has closed, and some of the data before that has not arrived.
+    close_overtook_data: bool,
 
     // What there is to report.
     published: u32,
+    /// Calls whose outcome could not be read.
+    missed: u32,
     connect_us: u32,
     tls_us: u32,
     attempted: bool,
@@ -109,33 +113,9 @@ impl Flow {
         if self.is_connecting() {
             self.connecting(from, segment, now);
         }
-        if !self.is_reading()
-            || segment.has(Segment::SYN)
-            || !self.stream(from).is_near(segment.seq)
+        if self.is_reading() && !segment.has(Segment::SYN) && self.stream(from).is_near(segment.seq)
         {
-            return;
-        }
-        if segment.has(Segment::ACK) && self.stream(from.peer()).acknowledge(segment.ack) {
-            // A ticket that this segment overtook would pass for the response.
-            let is_in_order = from == Side::Webhook && segment.seq == self.from_webhook.high;
-            if is_in_order && self.phase == Phase::Open {
-                self.request_unread(segment.ack, now);
-            } else {
-                self.lose_track();
-            }
-        }
-        // A keep-alive is one byte behind, and answers nothing.
-        if segment.flags == Segment::ACK
-            && segment.payload_len == 0
-            && segment.seq == self.stream(from).high
-        {
-            self.stream(from.peer()).note_bare_ack();
-        }
-        if segment.payload_len > 0 {
-            self.read_data(from, segment, bytes, now);
-        }
-        if segment.has(Segment::FIN | Segment::RST) {
-            self.read_close(from, segment, now);
+            self.read_segment(from, segment, bytes, now);
         }
     }
 
@@ -166,13 +146,15 @@ impl Flow {
         }
         if self.dropped_in == 0 {
             self.dropped_in = stage as u8 + 1;
-            self.clues.drop_reason = reason;
+            (self.clues.drop_reason, self.clues.tunnel) = (reason, segment.tunnel);
         }
         // What the caller's own node drops may never pass the socket's hook.
         if from == Side::Caller && self.origin.side == Side::Caller && self.is_reading() {
-            self.note_data(from, segment, now);
+            self.note_first_data(from, now);
+            self.from_caller.advance(segment);
+            self.from_webhook.acknowledge(segment.ack);
             if self.phase == Phase::Open && !self.request.multiplexed {
-                self.request_sent(segment.end(), now);
+                self.request_sent(segment.end(), false, now);
             }
         }
     }
@@ -199,6 +181,12 @@ impl Flow {
         self.webhook_left(true, self.from_webhook.high, now);
     }
 
+    /// The flow is about to be removed, so what is undecided stays so.
+    #[inline(always)]
+    pub fn on_removed(&mut self) {
+        self.request_overdue();
+    }
+
     /// Gives the verdict of a timeout that has fallen due.
     #[inline(never)]
     pub fn on_time(&mut self, now: u64) {
@@ -208,21 +196,59 @@ impl Flow {
         }
         match self.phase {
             Phase::Handshake => self.handshake_overdue(now),
-            Phase::Open => self.request.release_doubt(),
+            Phase::Open => self.request_overdue(),
             _ => self.dial_overdue(now),
         }
     }
 
-    /// Takes up a connection whose opening was not seen. `fresh` means that it has carried no data.
+    /// Takes up a connection whose opening was not seen, at each end's next sequence number.
+    /// `fresh` means that it has carried no data.
     #[inline(always)]
-    pub fn adopt(&mut self, from: Side, segment: &Segment, fresh: bool, now: u64) {
-        self.stream(from).start(segment.seq, fresh);
-        self.stream(from.peer()).start(segment.ack, fresh);
+    pub fn adopt(&mut self, caller_seq: u32, webhook_seq: u32, fresh: bool, now: u64) {
+        self.from_caller.start(caller_seq, fresh);
+        self.from_webhook.start(webhook_seq, fresh);
         self.has_syn = true;
         self.stage_began = now;
-        self.request.past_tickets = !fresh;
+        self.request.turn_at = webhook_seq;
+        if !fresh {
+            self.request.tickets.end();
+        }
         self.request.multiplexed = !fresh && self.target_flags & Target::MULTIPLEXED != 0;
         self.phase = if fresh { Phase::Handshake } else { Phase::Open };
+    }
+
+    /// Whether it goes to a mesh's proxy in the pod, and no reply has yet shown for which port.
+    #[inline(always)]
+    pub fn is_unconfirmed(&self) -> bool {
+        self.target_flags & Target::MESH_PROXY != 0
+    }
+
+    /// A reply has shown that the caller dialled `endpoint`, which is `target` if it is watched.
+    #[inline(always)]
+    pub fn confirm(&mut self, endpoint: &Address, target: Option<Target>) {
+        if let Some(target) = target {
+            (self.origin.slot, self.target_flags) = (target.slot, target.flags);
+            self.origin.destination = *endpoint;
+        } else {
+            (self.phase, self.target_flags, self.published) = (Phase::Done, 0, u32::MAX);
+            self.request.began = 0;
+        }
+    }
+
+    /// Whether the caller's packets pass the hook on their way out. Under IPVS they do not.
+    #[inline(always)]
+    pub fn sees_own_packets(&self) -> bool {
+        self.sees_own_packets
+    }
+
+    /// Only a caller's packet on its way out shows the pod behind a ClusterIP.
+    #[inline(always)]
+    pub fn note_own_packet(&mut self, segment: &Segment) {
+        self.sees_own_packets = true;
+        if self.has_syn {
+            (self.origin.translated, self.origin.destination) =
+                (segment.source, segment.destination);
+        }
     }
 
     /// Whether this segment is the one that opens the TLS handshake.
@@ -274,96 +300,6 @@ impl Flow {
             Phase::Open => self.request_deadline(),
             Phase::Done => 0,
             _ => self.dial_deadline(),
-        }
-    }
-
-    #[inline(always)]
-    fn note_data(&mut self, from: Side, segment: &Segment, now: u64) -> bool {
-        if from == Side::Caller && self.phase == Phase::Handshake && !self.from_caller.has_data() {
-            self.stage_began = now;
-        }
-        self.stream(from).advance(segment)
-    }
-
-    #[inline(never)]
-    fn read_data(&mut self, from: Side, segment: &Segment, bytes: &impl Bytes, now: u64) {
-        if self.is_hello(from, segment) {
-            self.hello.read(bytes, segment.payload_at);
-            self.clues.nameless =
-                self.hello.rules_out_name() && self.target_flags & Target::NAMED != 0;
-        }
-        if self.note_data(from, segment, now) && !self.stream(from).synced {
-            // Data that is already acknowledged came late, and its turn is over.
-            if self.phase == Phase::Open
-                && !self.stream(from).is_acked_to(segment.seq.wrapping_add(1))
-            {
-                self.stream(from).resync(segment, bytes);
-            }
-            if !self.stream(from).synced && from == Side::Webhook && self.phase == Phase::Open {
-                self.lose_track();
-            }
-        }
-        for _ in 0..MOST_RECORDS {
-            if !self.read_record(from, segment, bytes, now) {
-                return;
-            }
-        }
-        if !self.stream(from).is_read_to(segment.end()) {
-            self.stream(from).synced = false;
-            self.lose_track();
-        }
-    }
-
-    /// Returns false when the segment holds no more.
-    #[inline(never)]
-    fn read_record(&mut self, from: Side, segment: &Segment, bytes: &impl Bytes, now: u64) -> bool {
-        match (self.stream(from).next(segment, bytes), self.phase) {
-            (Next::Record(record), Phase::Handshake) => self.handshake_record(from, record, now),
-            (Next::Record(record), Phase::Open) => self.request_record(from, record, now),
-            (Next::NotTls, Phase::Handshake) => self.handshake_garbled(from, now),
-            (Next::NotTls, _) => self.lose_track(),
-            _ => return false,
-        }
-        true
-    }
-
-    #[inline(always)]
-    fn read_close(&mut self, from: Side, segment: &Segment, now: u64) {
-        if from == Side::Webhook {
-            self.webhook_left(segment.has(Segment::RST), segment.end(), now);
-        } else if self.is_reading() {
-            self.on_caller_left(now);
-        }
-    }
-
-    /// `end` is where the webhook's data ended.
-    #[inline(never)]
-    fn webhook_left(&mut self, reset: bool, end: u32, now: u64) {
-        if !self.is_reading() {
-            return;
-        }
-        // A server may answer the caller's goodbye before the caller's FIN arrives.
-        if self.from_caller.said_goodbye {
-            return self.on_caller_left(now);
-        }
-        // Records that the close overtook could have told another story.
-        if self.from_webhook.is_read_to(end) {
-            if self.phase == Phase::Handshake {
-                self.handshake_cut(reset, now);
-            }
-            if self.phase == Phase::Open {
-                self.request_cut(reset, now);
-            }
-        }
-        self.phase = Phase::Done;
-    }
-
-    /// Some records went unread. Saying nothing is better than guessing what they were.
-    #[inline(always)]
-    fn lose_track(&mut self) {
-        match self.phase {
-            Phase::Handshake => self.phase = Phase::Done,
-            _ => self.request.forget(),
         }
     }
 }

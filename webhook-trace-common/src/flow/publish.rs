@@ -2,7 +2,9 @@
 
 use super::{Flow, Phase, micros};
 use crate::{
+    backlog,
     caller::CallerKind,
+    counters::Loss,
     outcome::{Outcome, Stage, Verdict},
     record::OutcomeRecord,
 };
@@ -14,7 +16,11 @@ const DROPPED: u32 = 1 << 3;
 const TLS_FAILED: u32 = 1 << 4;
 const ESTABLISHED: u32 = 1 << 5;
 const LATE_ANSWER: u32 = 1 << 6;
-const REQUEST_ENDED: u32 = 1 << 7;
+const SECOND_LATE_ANSWER: u32 = 1 << 7;
+const REQUEST_ENDED: u32 = 1 << 8;
+const MULTIPLEXED: u32 = 1 << 9;
+const UNCONFIRMED: u32 = 1 << 10;
+const FAILED: u32 = CONNECT_FAILED | TLS_FAILED | REQUEST_ENDED;
 
 /// Where reports go: the kernel's maps, or a test's list.
 pub trait Sink {
@@ -27,6 +33,8 @@ pub trait Sink {
     fn count(&mut self, flow: &Flow, verdict_code: u8);
     fn latency(&mut self, flow: &Flow, stage: Stage, micros: u32);
     fn answer(&mut self, flow: &Flow);
+    fn slow_dial(&mut self, flow: &Flow, took_ms: u32);
+    fn lose(&mut self, flow: &Flow, loss: Loss, count: u32);
     /// Should send [`Flow::describe`] to the agent.
     fn event(&mut self, flow: &Flow, verdict_code: u8, took_us: u32);
 }
@@ -35,7 +43,15 @@ impl Flow {
     /// Call after feeding the flow anything. Also brings `schedule` up to date.
     #[inline(always)]
     pub fn publish<S: Sink>(&mut self, sink: &mut S) {
-        let decided = self.decided();
+        let mut decided = self.decided();
+        if self.is_unconfirmed() {
+            // It may be about another port of the pod, so a failure is only a possible miss.
+            decided = if decided & FAILED == 0 {
+                0
+            } else {
+                UNCONFIRMED
+            };
+        }
         if decided & !self.published != 0 {
             let news = decided & !S::fetch_or(&mut self.published, decided);
             self.publish_news(news, sink);
@@ -43,6 +59,10 @@ impl Flow {
         if self.request.answer_us != 0 {
             let answer_us = S::take(&mut self.request.answer_us);
             self.answered(answer_us, sink);
+        }
+        if self.missed != 0 {
+            let missed = S::take(&mut self.missed);
+            self.lose(Loss::Unreadable, missed, sink);
         }
         self.schedule.due = self.deadline();
         self.schedule.forget = self.last_packet.max(self.origin.opened) + self.retention();
@@ -62,16 +82,19 @@ impl Flow {
 
     #[inline(never)]
     fn decided(&self) -> u32 {
-        // Arithmetic, not branches: the verifier would walk all 256 combinations.
+        // Arithmetic, not branches: the verifier would walk every combination.
         let bit = |value: u32, bit: u32| (u64::from(value).wrapping_neg() >> 63) as u32 * bit;
         let opaque = |value: u32| core::hint::black_box(value);
+        let late_answers = &self.request.tickets.answers_us;
         bit(opaque(self.attempted.into()), ATTEMPTED)
             | bit(opaque(self.connect_failure as u32), CONNECT_FAILED)
             | bit(opaque(self.connected.into()), CONNECTED)
             | bit(opaque(self.dropped_in.into()), DROPPED)
             | bit(opaque(self.tls_failure as u32), TLS_FAILED)
             | bit(opaque(self.established.into()), ESTABLISHED)
-            | bit(opaque(self.request.late_answer_us), LATE_ANSWER)
+            | bit(opaque(late_answers[0]), LATE_ANSWER)
+            | bit(opaque(late_answers[1]), SECOND_LATE_ANSWER)
+            | bit(opaque(self.request.multiplexed.into()), MULTIPLEXED)
             | bit(opaque(self.request.outcome as u32), REQUEST_ENDED)
     }
 
@@ -101,12 +124,39 @@ impl Flow {
         if news & ESTABLISHED != 0 {
             self.report(Outcome::Established as u8, self.tls_us, sink);
             self.time(Stage::Tls, self.tls_us, sink);
+            let took_ms =
+                micros(self.origin.opened, self.stage_began) / 1_000 + self.tls_us / 1_000;
+            if took_ms >= backlog::SHORTEST_MS && self.is_call() {
+                sink.slow_dial(self, took_ms);
+            }
         }
         if news & LATE_ANSWER != 0 {
-            self.answered(self.request.late_answer_us, sink);
+            self.answered(self.request.tickets.answers_us[0], sink);
+        }
+        if news & SECOND_LATE_ANSWER != 0 {
+            self.answered(self.request.tickets.answers_us[1], sink);
+        }
+        if news & MULTIPLEXED != 0 {
+            self.lose(Loss::Http2, 1, sink);
+        }
+        if news & UNCONFIRMED != 0 {
+            self.lose(Loss::Unreadable, 1, sink);
         }
         if news & REQUEST_ENDED != 0 {
             self.report(self.request.outcome as u8, self.request.took_us, sink);
+        }
+    }
+
+    /// As against a probe, or a request of some other client.
+    #[inline(always)]
+    fn is_call(&self) -> bool {
+        self.origin.kind != CallerKind::Other && !self.clues.nameless
+    }
+
+    #[inline(always)]
+    fn lose(&self, loss: Loss, count: u32, sink: &mut impl Sink) {
+        if self.is_call() {
+            sink.lose(self, loss, count);
         }
     }
 

@@ -1,244 +1,257 @@
 //! The request stage. HTTP/1.1 takes turns, so data from the caller is a request and the next
 //! data from the webhook is its response.
 //!
-//! Two things break that. HTTP/2 takes no turns, and gets no outcomes. And after a TLS 1.3
-//! handshake a server may send session tickets, which look like a response: a record that could
-//! be either is held in doubt until what follows settles it.
+//! Every request that begins ends in one outcome or in one miss. HTTP/2 takes no turns, and gets
+//! neither.
 
 use bytemuck::Zeroable;
 
-use super::{Flow, GOODBYE_LEN, SECOND, micros, ran_out};
+use super::{Flow, GOODBYE_LEN, MILLISECOND, Phase, SECOND, micros, ran_out, tickets::Tickets};
 use crate::{
     outcome::{Outcome, Side},
+    target::Target,
     tls::{APPLICATION_DATA, Record},
 };
 
-/// No webhook's timeout exceeds 30 s. A longer wait means that we missed the response.
+/// No webhook's timeout exceeds 30 s. A longer wait means that we missed how the request ended.
 const LONGEST_WAIT: u64 = 35 * SECOND;
+/// A call also ends at its own client's `?timeout=`, which the wire does not show. A caller that
+/// leaves after this long has waited in vain, whichever timer it was.
+const LONGEST_CANCELLATION: u64 = 2_500 * MILLISECOND;
 /// An HTTP/2 preface or control frame fits in these; an AdmissionReview or an HTTP/1.1 status
 /// line with headers does not.
 const H2_CALLER_FRAME: u16 = 110;
-const H2_WEBHOOK_FRAME: u16 = 80;
-const LONGEST_TICKET: u16 = 2048;
+pub(super) const H2_WEBHOOK_FRAME: u16 = 80;
 
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
 pub(super) struct Request {
     /// When the outstanding request began, or zero.
-    began: u64,
+    pub(super) began: u64,
     /// When the caller's timer began. A first request's includes the dial and the handshake.
     timer_began: u64,
-    end: u32,
-    /// One more than the latency of the record in doubt, or zero.
-    doubt_us: u32,
-    /// The length of a possible ticket whose twin may follow.
-    lone_ticket: u16,
-    /// The caller spoke after the record in doubt: more of the request, or the next one.
-    doubt_followed: bool,
-    saw_ticket: bool,
+    /// Where the caller's data ends so far.
+    pub(super) end: u32,
+    /// How much of the webhook's data the caller must have before it can send a new request.
+    pub(super) turn_at: u32,
+    pub(super) tickets: Tickets,
     pub(super) multiplexed: bool,
-    pub(super) past_tickets: bool,
+    /// The webhook has said goodbye or closed, so it will answer nothing more.
+    is_closed: bool,
 
     // What there is to report. Each latency is one more than the real one, so zero is "none".
     pub(super) answer_us: u32,
-    pub(super) late_answer_us: u32,
     pub(super) took_us: u32,
     pub(super) outcome: Outcome,
-}
-
-impl Request {
-    #[inline(always)]
-    pub(super) fn forget(&mut self) {
-        (self.began, self.doubt_us, self.doubt_followed) = (0, 0, false);
-    }
-
-    /// The record in doubt was a response after all.
-    #[inline(always)]
-    pub(super) fn release_doubt(&mut self) {
-        self.late_answer_us = self.doubt_us;
-        self.past_tickets = true;
-        self.forget();
-    }
-
-    #[inline(always)]
-    fn is_in_doubt(&self) -> bool {
-        self.doubt_us != 0 && !self.doubt_followed
-    }
-
-    #[inline(always)]
-    fn is_outstanding(&self, now: u64) -> bool {
-        self.began != 0 && now < self.began + LONGEST_WAIT
-    }
-
-    #[inline(always)]
-    fn conclude(&mut self, outcome: Outcome, now: u64) {
-        self.took_us = micros(self.began, now);
-        self.outcome.decide(outcome);
-    }
-}
-
-/// OpenSSL pads a ticket to whole cipher blocks and adds 42 bytes around it, or 50 when it allows
-/// early data. It is also the one stack that sends tickets to a client that cannot use them.
-#[inline(always)]
-fn is_openssl_ticket(len: u16) -> bool {
-    (64..LONGEST_TICKET).contains(&len) && len % 8 == 2
 }
 
 impl Flow {
     #[inline(never)]
     pub(super) fn request_record(&mut self, from: Side, record: Record, now: u64) {
-        // The caller answers a goodbye with its own, which may come before the webhook's FIN.
-        if record.is_alert() && from == Side::Webhook && !self.from_caller.said_goodbye {
-            self.request_cut(false, now);
-            return self.request.forget();
+        if record.is_alert() {
+            return self.goodbye(from, now);
         }
-        if self.request.multiplexed || record.kind() != APPLICATION_DATA || record.is_alert() {
+        if self.request.multiplexed || record.kind() != APPLICATION_DATA {
             return;
         }
         let len = record.len();
         if from == Side::Webhook {
-            return self.response_record(len, now);
+            return self.response_sent(len, now);
         }
-        let opens_turn = !self.request.is_outstanding(now);
-        if opens_turn && len <= H2_CALLER_FRAME && !self.hello.rules_out_h2() {
+        if self.request.began == 0 && len <= H2_CALLER_FRAME && !self.hello.rules_out_h2() {
             return self.multiplexed();
         }
-        self.request_sent(self.from_caller.cursor, now);
+        self.request_sent(self.from_caller.cursor, record.is_cut_short(), now);
     }
 
+    /// `len` bytes passed whose records we could not read. Their number still tells a turn from a
+    /// goodbye.
     #[inline(always)]
-    pub(super) fn request_sent(&mut self, end: u32, now: u64) {
-        let request = &mut self.request;
-        if !request.is_outstanding(now) {
-            let waited_for_dial = request.timer_began == 0 && now < self.stage_began + SECOND;
-            request.timer_began = if waited_for_dial {
-                self.origin.opened
-            } else {
-                now
-            };
-            request.began = now;
-            self.from_caller.forget_retransmits();
-            self.from_webhook.forget_retransmits();
-        } else if request.is_in_doubt() {
-            request.doubt_followed = true;
-            (request.began, request.timer_began) = (now, now);
+    pub(super) fn request_unread(&mut self, from: Side, len: u32, now: u64) {
+        if self.stream(from).said_goodbye {
+            return self.goodbye(from, now);
         }
-        request.end = end;
-    }
-
-    /// The webhook has the caller's records up to `end`, and a lost packet hid some from us. Without
-    /// HTTP/2 they can only be a request or a goodbye, and a goodbye is short.
-    #[inline(never)]
-    pub(super) fn request_unread(&mut self, end: u32, now: u64) {
-        let is_request = self.request.is_outstanding(now)
-            || end.wrapping_sub(self.from_caller.cursor) > GOODBYE_LEN;
-        if is_request && self.hello.rules_out_h2() && self.request.doubt_us == 0 {
-            self.request_sent(end, now);
-        } else {
-            self.request.forget();
-        }
-    }
-
-    #[inline(always)]
-    fn response_record(&mut self, len: u16, now: u64) {
-        let waiting = self.request.is_outstanding(now);
-        if !self.request.past_tickets && self.hold_as_ticket(len, waiting, now) {
+        if self.request.multiplexed || len <= GOODBYE_LEN {
             return;
         }
-        if !waiting {
+        if from == Side::Webhook {
+            self.response_sent((len - 5).min(u16::MAX.into()) as u16, now);
+        } else if self.target_flags & Target::MULTIPLEXED != 0 && !self.hello.rules_out_h2() {
+            self.multiplexed();
+        } else {
+            self.request_sent(self.from_caller.cursor, false, now);
+        }
+    }
+
+    /// The caller answers a goodbye with its own, which may come before the webhook's FIN.
+    #[inline(always)]
+    fn goodbye(&mut self, from: Side, now: u64) {
+        if from == Side::Webhook && !self.from_caller.said_goodbye {
+            self.request_cut(false, now);
+        }
+    }
+
+    /// `is_cut_short` means that more of this request must follow.
+    #[inline(never)]
+    pub(super) fn request_sent(&mut self, end: u32, is_cut_short: bool, now: u64) {
+        let has_turn = self.from_webhook.is_acked_to(self.request.turn_at);
+        let request = &mut self.request;
+        let follows_answer = request.tickets.on_caller_data(has_turn, is_cut_short);
+        request.end = end;
+        // Without the turn, this is the rest of a request that was answered early.
+        if !(follows_answer || (request.began == 0 && has_turn)) {
+            return;
+        }
+        let established = self.stage_began + u64::from(self.tls_us) * 1_000;
+        let waited_for_dial = request.timer_began == 0 && now < established + SECOND;
+        request.timer_began = if waited_for_dial {
+            self.origin.opened
+        } else {
+            now
+        };
+        request.began = now;
+        self.from_caller.forget_retransmits();
+        self.from_webhook.forget_retransmits();
+        if self.request.is_closed {
+            self.conclude(Outcome::RequestAborted, now);
+        }
+    }
+
+    #[inline(never)]
+    fn response_sent(&mut self, len: u16, now: u64) {
+        if self.hold_as_ticket(len, now) || self.request.began == 0 {
             return;
         }
         if len <= H2_WEBHOOK_FRAME && !self.hello.rules_out_h2() {
             return self.multiplexed();
         }
         let request = &mut self.request;
-        if request.doubt_followed {
-            request.late_answer_us = request.doubt_us;
-        }
+        request.tickets.end();
         request.answer_us = micros(request.began, now) + 1;
-        request.past_tickets = true;
-        request.forget();
-    }
-
-    /// Returns true if this record is, or may be, a session ticket.
-    #[inline(always)]
-    fn hold_as_ticket(&mut self, len: u16, waiting: bool, now: u64) -> bool {
-        let request = &mut self.request;
-        let is_openssl = is_openssl_ticket(len);
-        // OpenSSL sends two, at most a block apart in length.
-        if is_openssl && matches!(request.lone_ticket.abs_diff(len), 0 | 16) {
-            (
-                request.lone_ticket,
-                request.doubt_us,
-                request.doubt_followed,
-            ) = (0, 0, false);
-            request.saw_ticket = true;
-            return true;
-        }
-        let is_other = !request.saw_ticket
-            && !self.hello.rules_out_resumption()
-            && (H2_WEBHOOK_FRAME + 1..LONGEST_TICKET).contains(&len);
-        if request.doubt_us != 0 || !(is_openssl || is_other) {
-            return false;
-        }
-        request.lone_ticket = len;
-        if waiting {
-            request.doubt_us = micros(request.began, now) + 1;
-        } else {
-            request.saw_ticket = true;
-        }
-        true
+        (request.began, request.turn_at) = (0, self.from_webhook.cursor);
     }
 
     #[inline(always)]
     fn multiplexed(&mut self) {
-        self.request.multiplexed = true;
-        self.request.forget();
+        (self.request.multiplexed, self.request.began) = (true, 0);
     }
 
-    /// A caller that had no response would have left by then.
     #[inline(always)]
     pub(super) fn request_deadline(&self) -> u64 {
-        if self.request.is_in_doubt() {
-            self.request.began + self.timeout() + SECOND
-        } else {
-            0
+        match self.request.began {
+            0 => 0,
+            // A caller that had no response would have left by then.
+            began if self.request.tickets.may_be_answer() => began + self.timeout() + SECOND,
+            began => began + LONGEST_WAIT,
         }
     }
 
+    /// Nothing more will be learnt of the outstanding request.
     #[inline(always)]
-    pub(super) fn request_abandoned(&mut self, now: u64) {
-        if !self.request.is_outstanding(now) {
+    pub(super) fn request_overdue(&mut self) {
+        if self.request.began == 0 {
             return;
         }
-        let timed_out = ran_out(now.saturating_sub(self.request.timer_began), self.timeout());
-        // A second is far longer than any delayed ACK.
-        let is_stuck = !self.from_caller.is_acked_to(self.request.end)
-            && (timed_out || now > self.request.began + SECOND);
-        if is_stuck {
-            self.request.conclude(Outcome::RequestUnacked, now);
-        } else if timed_out {
-            self.request.conclude(Outcome::RequestTimeout, now);
-        } else if self.request.is_in_doubt() {
-            self.request.release_doubt();
-        } else if self.from_webhook.is_read_to(self.from_webhook.high) {
-            self.request.conclude(Outcome::RequestCancelled, now);
+        if self.request.tickets.may_be_answer() && !self.close_overtook_data {
+            self.release_held();
+        } else {
+            self.request_missed();
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn request_abandoned(&mut self, now: u64) {
+        let request = &self.request;
+        if request.began == 0 {
+            return;
+        }
+        let (on_wire, waited) = (
+            now.saturating_sub(request.began),
+            now.saturating_sub(request.timer_began),
+        );
+        if self.close_overtook_data {
+            return self.request_missed();
+        }
+        if request.tickets.may_be_answer() {
+            // A caller whose pool is full closes a connection as soon as it has the response.
+            let is_prompt = on_wire < request.tickets.held_for() + SECOND;
+            // A caller that asked for a ticket may have got just that, and have its own timeout.
+            let is_open = waited >= LONGEST_CANCELLATION && !self.hello.rules_out_resumption();
+            match (is_prompt, ran_out(waited, self.timeout()), is_open) {
+                (false, true, _) => {}
+                (false, false, true) => return self.request_missed(),
+                _ => return self.release_held(),
+            }
+        }
+        let waited = waited + u64::from(self.backlog_ms) * MILLISECOND;
+        // Both limits are far longer than any delayed ACK.
+        let outcome = if !self.from_caller.is_acked_to(request.end)
+            && on_wire > SECOND.min(self.timeout() / 2)
+        {
+            Outcome::RequestUnacked
+        } else if waited >= LONGEST_CANCELLATION || ran_out(waited, self.timeout()) {
+            Outcome::RequestTimeout
+        } else {
+            Outcome::RequestCancelled
+        };
+        self.conclude(outcome, now);
+    }
+
+    /// The caller's close shows that it had sent `len` bytes which have not arrived.
+    #[inline(always)]
+    pub(super) fn request_overtaken(&mut self, len: u32) {
+        let is_idle = self.request.began == 0 || self.request.tickets.may_be_answer();
+        if is_idle && len > GOODBYE_LEN && !self.request.multiplexed {
+            self.release_held();
+            self.missed += 1;
         }
     }
 
     /// The webhook's end closed.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn request_cut(&mut self, reset: bool, now: u64) {
-        // A reset discards what is unsent, and Nagle holds OpenSSL's second ticket back.
-        let was_ticket = reset && is_openssl_ticket(self.request.lone_ticket);
-        if self.request.is_in_doubt() && !was_ticket {
-            // Without a goodbye this is a ticket and a crash as likely as a response.
-            if self.from_webhook.said_goodbye {
-                self.request.release_doubt();
-            }
-        } else if self.request.is_outstanding(now) && self.from_caller.synced {
-            // Among unread records there could be the goodbye that this close answers.
-            self.request.conclude(Outcome::RequestAborted, now);
+        self.request.is_closed = true;
+        let tickets = &self.request.tickets;
+        if self.request.began == 0 {
+            return;
         }
+        if tickets.may_be_answer() && !(reset && tickets.may_lack_twin()) {
+            // A server that closes in good order has sent its second ticket by now. So only a
+            // ticket that the caller asked for could be followed by a crash here.
+            if self.from_webhook.said_goodbye || self.hello.rules_out_resumption() {
+                self.release_held();
+            } else {
+                self.request_missed();
+            }
+        } else if self.from_caller.synced || self.origin.side == Side::Caller {
+            self.conclude(Outcome::RequestAborted, now);
+        } else {
+            // Among unread records there could be the goodbye that this close answers.
+            self.request_missed();
+        }
+    }
+
+    /// What was held as a possible ticket was a response after all.
+    #[inline(always)]
+    fn release_held(&mut self) {
+        self.request.tickets.release();
+        self.request.began = 0;
+    }
+
+    #[inline(always)]
+    pub(super) fn request_missed(&mut self) {
+        self.request.tickets.end();
+        self.request.began = 0;
+        self.missed += 1;
+    }
+
+    #[inline(always)]
+    fn conclude(&mut self, outcome: Outcome, now: u64) {
+        let request = &mut self.request;
+        request.tickets.end();
+        request.took_us = micros(request.began, now);
+        request.outcome.decide(outcome);
+        request.began = 0;
+        self.phase = Phase::Done;
     }
 }

@@ -34,6 +34,15 @@ impl Record {
         self.kind() == ALERT || self.is_sealed_alert()
     }
 
+    /// Whether a Go client under TLS 1.3 has more to write after this. Its records grow in steps
+    /// up to the largest, and it flushes a request's first 4,096 bytes, whose third record has 538.
+    #[inline(always)]
+    pub(crate) const fn is_cut_short(self) -> bool {
+        const STEP: u16 = 1_186;
+        let text = self.len().wrapping_sub(17);
+        text.is_multiple_of(STEP) || text == 1 << 14 || text == 4_096 - 3 * STEP
+    }
+
     /// The code of a fatal alert that was sent in the clear.
     #[inline(always)]
     pub(crate) const fn fatal_alert(self) -> Option<u8> {

@@ -14,9 +14,14 @@ pub(crate) const fn after(a: u32, b: u32) -> bool {
     a.wrapping_sub(b).cast_signed() > 0
 }
 
+#[inline(always)]
+const fn later(a: u32, b: u32) -> u32 {
+    if after(a, b) { a } else { b }
+}
+
 pub(crate) enum Next {
     Record(Record),
-    /// This segment holds no further header, or only the start of one.
+    /// This segment holds no further header that can be read, or only the start of one.
     Nothing,
     NotTls,
 }
@@ -30,7 +35,7 @@ pub(crate) struct Stream {
     pub(crate) first: u32,
     /// The end of the furthest data seen.
     pub(crate) high: u32,
-    /// The next byte that the parser wants.
+    /// The next byte that is neither read nor passed over.
     pub(crate) cursor: u32,
     acked: u32,
     pub(crate) retransmits: u16,
@@ -61,29 +66,40 @@ impl Stream {
         seq.wrapping_sub(self.high).wrapping_add(REACH) < 2 * REACH
     }
 
+    /// Whether data that ends at `seq` has yet to be seen. A FIN takes a number too.
+    #[inline(always)]
+    pub(crate) fn is_unseen(&self, seq: u32) -> bool {
+        self.is_near(seq) && after(seq, self.high.wrapping_add(1))
+    }
+
     #[inline(always)]
     pub(crate) fn is_acked_to(&self, seq: u32) -> bool {
         !after(seq, self.acked)
     }
 
-    /// Whether every record before `seq` was seen.
     #[inline(always)]
-    pub(crate) fn is_read_to(&self, seq: u32) -> bool {
-        let unread_from = if self.synced { self.cursor } else { self.high };
-        !after(seq, unread_from)
+    pub(crate) fn acknowledge(&mut self, ack: u32) {
+        if self.is_near(ack) && after(ack, self.acked) {
+            self.acked = ack;
+            self.gap &= after(self.high, ack);
+        }
     }
 
-    /// Returns true if the receiver holds a header that we passed over, as after reordering.
+    /// If the receiver holds a header that we did not read: where the data that we know of ends.
     #[inline(always)]
-    pub(crate) fn acknowledge(&mut self, ack: u32) -> bool {
-        if !self.is_near(ack) || !after(ack, self.acked) {
-            return false;
-        }
-        self.acked = ack;
-        self.gap &= after(self.high, ack);
-        let lost = self.synced && after(ack, self.cursor);
-        self.synced &= !lost;
-        lost
+    pub(crate) fn acked_unread(&self) -> Option<u32> {
+        after(self.acked, self.cursor).then(|| later(self.acked, self.high))
+    }
+
+    /// Gives up reading what lies before `end`, and returns how many bytes that is.
+    #[inline(always)]
+    pub(crate) fn pass_over(&mut self, end: u32) -> u32 {
+        let len = end.wrapping_sub(self.cursor).wrapping_add(self.partial_len);
+        (self.cursor, self.high) = (end, later(end, self.high));
+        (self.partial, self.partial_len, self.synced) = (0, 0, false);
+        // An alert under ChaCha20 in TLS 1.2, under TLS 1.3, and under AES-GCM in TLS 1.2.
+        self.said_goodbye = matches!(len, 23 | 24 | 31);
+        len
     }
 
     /// The sender's view of a gap: the receiver got something, and still lacks something else.
@@ -92,36 +108,22 @@ impl Stream {
         self.gap |= after(self.high, self.acked);
     }
 
-    /// Returns true if the segment has data that was not seen before.
     #[inline(always)]
-    pub(crate) fn advance(&mut self, segment: &Segment) -> bool {
-        if !after(segment.end(), self.high) {
+    pub(crate) fn advance(&mut self, segment: &Segment) {
+        if after(segment.end(), self.high) {
+            self.gap |= after(segment.seq, self.high);
+            self.high = segment.end();
+        } else {
             self.retransmits = self.retransmits.saturating_add(1);
             let len = segment.payload_len.min(u16::MAX.into()) as u16;
             self.largest_retransmit = self.largest_retransmit.max(len);
-            return false;
-        }
-        self.gap |= after(segment.seq, self.high);
-        self.high = segment.end();
-        true
-    }
-
-    /// Senders start a write on a record header, so a segment that begins like one is one.
-    #[inline(always)]
-    pub(crate) fn resync(&mut self, segment: &Segment, bytes: &impl Bytes) {
-        let Some(record) = bytes.padded_word(segment.payload_at).map(Record) else {
-            return;
-        };
-        if segment.payload_len >= 5 && record.is_plausible(5) {
-            (self.cursor, self.partial, self.partial_len) = (segment.seq, 0, 0);
-            self.synced = true;
         }
     }
 
     #[inline(always)]
     pub(crate) fn next(&mut self, segment: &Segment, bytes: &impl Bytes) -> Next {
         let skip = self.cursor.wrapping_sub(segment.seq);
-        if !self.synced || skip >= segment.payload_len {
+        if skip >= segment.payload_len {
             return Next::Nothing;
         }
         let Some(word) = bytes.padded_word(segment.payload_at.wrapping_add(skip)) else {
@@ -132,9 +134,14 @@ impl Stream {
         let record = Record(self.partial | (word & !(u64::MAX >> (taken * 8))) >> (had * 8));
         let known = had + taken;
         if !record.is_plausible(known) {
-            self.synced = false;
-            return Next::NotTls;
+            return if self.synced {
+                Next::NotTls
+            } else {
+                Next::Nothing
+            };
         }
+        // A whole header where the unread data ended puts us back in step.
+        self.synced |= known >= 5;
         let size = 5 + u32::from(record.len());
         if known < size.min(7) {
             (self.partial, self.partial_len) = (record.0, known);

@@ -8,4 +8,6 @@ mod packets;
 mod properties;
 mod recordings;
 mod requests;
+mod tickets;
+mod unread;
 mod wire;

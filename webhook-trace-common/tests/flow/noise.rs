@@ -1,7 +1,7 @@
 //! Turns any bytes into a run of hooks. The fuzz target uses this file too.
 
 use webhook_trace_common::{
-    flow::Flow,
+    flow::{Flow, Progress},
     outcome::{Outcome, Side},
     packet::Segment,
 };
@@ -28,7 +28,18 @@ pub fn play(mut input: &[u8]) {
                 }
                 5 if is_tcp => observer.hook(|flow, now| flow.on_drop(from, &segment, 1, now)),
                 6 if is_tcp => {
-                    observer.hook(|flow, now| flow.adopt(from, &segment, len & 1 == 0, now));
+                    observer
+                        .hook(|flow, now| flow.adopt(segment.seq, segment.ack, len & 1 == 0, now));
+                }
+                7 if is_tcp => {
+                    let progress = Progress {
+                        since: 0,
+                        initial_seq: segment.seq,
+                        sent_to: segment.end(),
+                        received_to: segment.ack,
+                        retransmits: 0,
+                    };
+                    observer.hook(|flow, now| flow.on_progress(&progress, now));
                 }
                 _ => observer.packet(from, bytes),
             }

@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 use webhook_trace_common::{
+    counters::Loss,
     flow::{Flow, Sink},
     outcome::{Outcome, Side, Stage, Verdict},
     packet::Segment,
@@ -15,6 +16,8 @@ pub struct Published {
     pub attempts: u32,
     pub outcomes: Vec<Outcome>,
     pub records: Vec<OutcomeRecord>,
+    pub losses: Vec<Loss>,
+    pub slow_dials: Vec<u32>,
 }
 
 impl Sink for Published {
@@ -38,6 +41,14 @@ impl Sink for Published {
     fn latency(&mut self, _: &Flow, _: Stage, _: u32) {}
 
     fn answer(&mut self, _: &Flow) {}
+
+    fn slow_dial(&mut self, _: &Flow, took_ms: u32) {
+        self.slow_dials.push(took_ms);
+    }
+
+    fn lose(&mut self, _: &Flow, loss: Loss, count: u32) {
+        self.losses.extend((0..count).map(|_| loss));
+    }
 
     fn event(&mut self, flow: &Flow, verdict_code: u8, took_us: u32) {
         let mut record = OutcomeRecord::zeroed();
@@ -86,6 +97,10 @@ impl Observer {
         self.hook(|flow, now| {
             if flow.origin.side == Side::Webhook && from == Side::Caller && segment.is_syn() {
                 flow.on_listener(&segment, false, now);
+            }
+            if flow.origin.side == Side::Caller && from == Side::Caller && !flow.sees_own_packets()
+            {
+                flow.note_own_packet(&segment);
             }
             flow.on_segment(from, &segment, &bytes, now);
         });

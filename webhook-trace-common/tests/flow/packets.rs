@@ -1,6 +1,6 @@
 //! The header parser.
 
-use webhook_trace_common::{address::Address, packet::Segment};
+use webhook_trace_common::{address::Address, packet::Segment, tunnel::Tunnel};
 
 use crate::wire::Wire;
 
@@ -17,26 +17,54 @@ fn address(text: &str) -> Address {
     text.parse::<std::net::SocketAddr>().unwrap().into()
 }
 
-#[test]
-fn finds_the_syn_inside_vxlan() {
+fn wrapped(protocol: u8, headers: &[&[u8]]) -> Vec<u8> {
     let mut outer = syn()[..20].to_vec();
-    (outer[3], outer[9]) = (90, 17);
-    let ethernet = [&[0; 12][..], &[0x08, 0]].concat();
-    let bytes = [
-        &outer[..],
-        &[0; 8],
-        &[0x08, 0, 0, 0, 0, 0, 1, 0],
-        &ethernet,
-        &syn(),
-    ]
-    .concat();
-    let inner = read(&bytes).unwrap();
-    assert!(inner.is_syn());
-    assert_eq!(
-        (inner.destination, inner.seq, inner.payload_len),
-        (address("10.0.0.2:9443"), u32::MAX - 700, 0)
-    );
-    assert!(!Segment::default().read(&bytes.as_slice()));
+    let inside = [headers.concat(), syn()].concat();
+    (outer[3], outer[9]) = (u8::try_from(20 + inside.len()).unwrap(), protocol);
+    [outer, inside].concat()
+}
+
+#[test]
+fn finds_the_syn_inside_each_tunnel() {
+    let (udp, ethernet): (&[u8], _) = (&[0; 8], &[&[0; 12][..], &[0x08, 0]].concat());
+    let geneve = |option_words| [option_words, 0, 0x65, 0x58, 0, 0, 1, 0];
+    for (tunnel, bytes) in [
+        (
+            Tunnel::Vxlan,
+            wrapped(17, &[udp, &[0x08, 0, 0, 0, 0, 0, 1, 0], ethernet]),
+        ),
+        (Tunnel::Geneve, wrapped(17, &[udp, &geneve(0), ethernet])),
+        (
+            Tunnel::Geneve,
+            wrapped(17, &[udp, &geneve(8), &[7; 32], ethernet]),
+        ),
+        (Tunnel::Ipip, wrapped(4, &[])),
+    ] {
+        let inner = read(&bytes).unwrap();
+        assert!(inner.is_syn());
+        assert_eq!(
+            (
+                inner.tunnel,
+                inner.destination,
+                inner.seq,
+                inner.payload_len
+            ),
+            (tunnel, address("10.0.0.2:9443"), u32::MAX - 700, 0)
+        );
+        assert!(!Segment::default().read(&bytes.as_slice()));
+    }
+}
+
+#[test]
+fn knows_wireguard_and_does_not_look_inside() {
+    for (first, tunnel) in [
+        ([4, 0, 0, 0], Tunnel::WireGuard),
+        ([4, 0, 1, 0], Tunnel::None),
+    ] {
+        let mut segment = Segment::default();
+        assert!(!segment.read_tunnelled(&wrapped(17, &[&[0; 8], &first]).as_slice()));
+        assert_eq!(segment.tunnel, tunnel);
+    }
 }
 
 #[test]

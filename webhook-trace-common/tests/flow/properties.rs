@@ -31,16 +31,8 @@ fn cut(packets: &mut Vec<Packet>, cuts: &[(Index, Index, bool)]) {
         };
         let room = packets[index].payload.len() - 1;
         let at = 1 + at.index(if *is_early { room.min(12) } else { room });
-        let payload = packets[index].payload.split_off(at);
-        let seq = packets[index].seq.wrapping_add(at.try_into().unwrap());
-        packets.insert(
-            index + 1,
-            Packet {
-                seq,
-                payload,
-                ..packets[index].clone()
-            },
-        );
+        let tail = packets[index].split_off(at);
+        packets.insert(index + 1, tail);
     }
 }
 
@@ -127,9 +119,8 @@ proptest! {
     fn damaged_exchanges_do_not_panic(which: Index, damage in vec(any::<(Index, u8)>(), 0..12)) {
         let mut packets = which.get(&RECORDINGS).1.packets.clone();
         while let Some(index) = packets.iter().position(|packet| packet.payload.len() > 215) {
-            let payload = packets[index].payload.split_off(215);
-            let seq = packets[index].seq.wrapping_add(215);
-            packets.insert(index + 1, Packet { seq, payload, ..packets[index].clone() });
+            let tail = packets[index].split_off(215);
+            packets.insert(index + 1, tail);
         }
         let step = |packet: &Packet| {
             let bytes = packet.bytes();

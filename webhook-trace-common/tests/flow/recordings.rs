@@ -144,6 +144,32 @@ impl Recorder {
     }
 }
 
+/// A TLS 1.3 handshake up to the caller's Finished, before any ticket. The caller asks for tickets.
+pub fn established() -> Wire {
+    let recorded = Recorder::new(&TLS13, Setup::Healthy)
+        .handshake()
+        .wire
+        .packets;
+    let flights = recorded
+        .iter()
+        .filter(|packet| !packet.payload.is_empty())
+        .take(3);
+    flights.fold(Wire::connected(), |wire, packet| {
+        wire.send(packet.from, &packet.payload)
+    })
+}
+
+/// The same from a caller that asks for no tickets, as the API server does not.
+pub fn established_like_go() -> Wire {
+    const PSK_MODES: [u8; 4] = [0, 45, 0, 2];
+    let mut wire = established();
+    let hello = &mut wire.packets[3].payload;
+    let at = hello.windows(4).position(|bytes| bytes == PSK_MODES);
+    // No extension has this number.
+    hello[at.unwrap()] = 0x77;
+    wire
+}
+
 pub fn all() -> Vec<(String, Wire, Vec<Outcome>)> {
     let mut all = Vec::new();
     for version in [&TLS12, &TLS13] {

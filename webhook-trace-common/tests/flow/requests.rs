@@ -1,6 +1,5 @@
-//! What makes turns hard to tell: session tickets, HTTP/2, loss, and joining late.
+//! What makes turns hard to tell: timers, closes, HTTP/2, and joining late.
 
-use rustls::version::TLS13;
 use webhook_trace_common::{
     outcome::{
         Outcome::{self, *},
@@ -11,81 +10,9 @@ use webhook_trace_common::{
 
 use crate::{
     observer::Observer,
-    recordings::{Recorder, Setup},
-    wire::{Wire, play, sealed},
+    recordings::established,
+    wire::{Wire, play, play_to, sealed},
 };
-
-const OPENSSL_TICKET: u16 = 250;
-
-/// A TLS 1.3 handshake up to the caller's Finished, before any ticket.
-fn established() -> Wire {
-    let recorded = Recorder::new(&TLS13, Setup::Healthy)
-        .handshake()
-        .wire
-        .packets;
-    let flights = recorded
-        .iter()
-        .filter(|packet| !packet.payload.is_empty())
-        .take(3);
-    flights.fold(Wire::connected(), |wire, packet| {
-        wire.send(packet.from, &packet.payload)
-    })
-}
-
-/// Two tickets and a request of two records, in every order.
-fn with_tickets() -> impl Iterator<Item = Wire> {
-    ["ttrr", "trtr", "trrt", "rttr", "rtrt", "rrtt"]
-        .into_iter()
-        .map(|order| {
-            order
-                .bytes()
-                .fold(established(), |wire, which| match which {
-                    b't' => wire.record(Webhook, OPENSSL_TICKET),
-                    _ => wire.record(Caller, 1_203),
-                })
-        })
-}
-
-#[test]
-fn openssl_tickets_are_never_the_response() {
-    for wire in with_tickets() {
-        assert_eq!(
-            wire.clone().wait(9_990).caller_leaves().outcomes(),
-            [Established, RequestTimeout]
-        );
-        assert_eq!(
-            wire.clone().fin(Webhook).outcomes(),
-            [Established, RequestAborted]
-        );
-        assert_eq!(
-            wire.clone().record(Webhook, 301).outcomes(),
-            [Established, Answered]
-        );
-        assert_eq!(
-            wire.record(Webhook, OPENSSL_TICKET).outcomes(),
-            [Established, Answered]
-        );
-    }
-}
-
-#[test]
-fn a_lone_record_is_held_until_what_follows_settles_it() {
-    let held = established().record(Caller, 900).record(Webhook, 301);
-    assert_eq!(held.outcomes(), [Established, Answered]);
-    assert_eq!(
-        held.clone().caller_leaves().outcomes(),
-        [Established, Answered]
-    );
-    assert_eq!(
-        held.clone().wait(9_990).caller_leaves().outcomes(),
-        [Established, RequestTimeout]
-    );
-    assert_eq!(held.clone().fin(Webhook).outcomes(), [Established]);
-    assert_eq!(
-        held.record(Caller, 900).record(Webhook, 301).outcomes(),
-        [Established, Answered, Answered]
-    );
-}
 
 #[test]
 fn a_request_that_is_not_acknowledged_is_not_the_handlers_fault() {
@@ -104,7 +31,11 @@ fn a_request_that_is_not_acknowledged_is_not_the_handlers_fault() {
 fn joined_late(wire: &Wire, skip: usize) -> Vec<webhook_trace_common::outcome::Outcome> {
     let mut observer = Observer::new(Webhook);
     let first = &wire.packets[skip];
-    observer.hook(|flow, now| flow.adopt(first.from, &first.segment(), false, now));
+    let (caller_seq, webhook_seq) = match first.from {
+        Caller => (first.seq, first.ack),
+        Webhook => (first.ack, first.seq),
+    };
+    observer.hook(|flow, now| flow.adopt(caller_seq, webhook_seq, false, now));
     wire.packets[skip..]
         .iter()
         .for_each(|packet| observer.packet(packet.from, &packet.bytes()));
@@ -147,63 +78,62 @@ fn whoever_says_goodbye_first_ended_the_request() {
     assert_eq!(caller_first.outcomes(), [Established, RequestCancelled]);
 }
 
-#[test]
-fn a_reset_may_swallow_the_second_ticket() {
-    let wire = established()
-        .record(Caller, 900)
-        .record(Webhook, OPENSSL_TICKET)
-        .reset(Webhook);
-    assert_eq!(wire.outcomes(), [Established, RequestAborted]);
-}
-
-/// What the webhook's side reports if the packet at `lost` arrives after the next one. The records
-/// of that one are then acknowledged without having been read.
-fn after_a_loss(sent: Wire, lost: usize, then: impl Fn(Wire) -> Wire) -> Vec<Outcome> {
-    let mut packets = then(sent.packet(Webhook, Segment::ACK, &[])).packets;
-    packets.swap(lost, lost + 1);
-    play(Webhook, &packets).published.outcomes
-}
-
-fn two_records(last: u16) -> (Wire, usize) {
-    let wire = established();
-    let first = wire.packets.len();
-    let wire = wire.packet(Caller, Segment::ACK, &sealed(1_203));
-    (wire.packet(Caller, Segment::ACK, &sealed(last)), first)
+fn left_after(millis: u64, backlog_ms: u32) -> Vec<Outcome> {
+    let pooled = established().record(Caller, 900).record(Webhook, 3_000);
+    let wire = pooled.wait(20_000).record(Caller, 900).wait(millis);
+    let mut observer = Observer::new(Caller);
+    observer.hook(|flow, _| flow.backlog_ms = backlog_ms);
+    play_to(observer, &wire.caller_leaves().packets)
+        .published
+        .outcomes
 }
 
 #[test]
-fn a_request_that_loses_a_packet_keeps_its_outcome() {
-    for last in [40, 2_389] {
-        let (sent, lost) = two_records(last);
+fn a_call_that_some_other_timer_ends_has_timed_out() {
+    for (millis, backlog_ms, outcome) in [
+        (2_000, 0, RequestCancelled),
+        (2_950, 0, RequestTimeout),
+        (300, 200, RequestCancelled),
+        (300, 4_000, RequestTimeout),
+    ] {
         assert_eq!(
-            after_a_loss(sent.clone(), lost, |wire| wire.record(Webhook, 301)),
-            [Established, Answered]
-        );
-        assert_eq!(
-            after_a_loss(sent, lost, |wire| wire.wait(9_990).caller_leaves()),
-            [Established, RequestTimeout]
+            left_after(millis, backlog_ms),
+            [Established, Answered, outcome]
         );
     }
 }
 
 #[test]
-fn a_request_that_overtakes_the_handshake_is_still_answered() {
-    let mut sent = established();
-    // Without the acknowledgement of the caller's Finished, which is lost.
-    sent.packets.pop();
-    let lost = sent.packets.len() - 1;
-    let sent = sent.packet(Caller, Segment::ACK, &sealed(1_203));
+fn a_first_requests_timer_includes_a_slow_handshake() {
+    let mut wire = established()
+        .record(Caller, 900)
+        .wait(10_000)
+        .caller_leaves();
+    // All that follows the ClientHello.
+    for packet in &mut wire.packets[5..] {
+        packet.at = packet.at.max(9_000);
+    }
+    assert_eq!(wire.outcomes(), [Established, RequestTimeout]);
+    assert_eq!(play(Caller, &wire.packets).published.slow_dials, [9_000]);
+}
+
+#[test]
+fn a_request_that_crosses_the_webhooks_close_is_aborted() {
+    let idle = established().record(Caller, 900).record(Webhook, 3_000);
+    let closed = idle.record(Webhook, 19).fin(Webhook);
     assert_eq!(
-        after_a_loss(sent, lost, |wire| wire.record(Webhook, 301)),
-        [Established, Answered]
+        closed.record(Caller, 900).reset(Webhook).outcomes(),
+        [Established, Answered, RequestAborted]
     );
 }
 
 #[test]
-fn an_unread_goodbye_does_not_blame_the_webhook() {
-    let (sent, lost) = two_records(19);
-    assert_eq!(
-        after_a_loss(sent, lost, |wire| wire.record(Webhook, 19).fin(Webhook)),
-        [Established]
-    );
+fn the_rest_of_a_request_that_was_answered_early_is_no_new_one() {
+    let mut wire = established()
+        .record(Caller, 900)
+        .packet(Webhook, Segment::ACK, &sealed(3_000));
+    let answer_at = wire.packets.last().unwrap().seq;
+    wire = wire.packet(Caller, Segment::ACK, &sealed(900));
+    wire.packets.last_mut().unwrap().ack = answer_at;
+    assert_eq!(wire.fin(Webhook).outcomes(), [Established, Answered]);
 }

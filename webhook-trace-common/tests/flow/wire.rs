@@ -41,6 +41,15 @@ impl Packet {
         .concat()
     }
 
+    /// Cuts it in two, and returns the second part.
+    pub fn split_off(&mut self, at: usize) -> Self {
+        Self {
+            payload: self.payload.split_off(at),
+            seq: self.seq.wrapping_add(at.try_into().unwrap()),
+            ..self.clone()
+        }
+    }
+
     pub fn segment(&self) -> Segment {
         let mut segment = Segment::default();
         assert!(segment.read(&self.bytes().as_slice()));
@@ -113,11 +122,12 @@ impl Wire {
         self.record(Side::Caller, 19).fin(Side::Caller)
     }
 
-    /// What both sides report, which must be the same.
+    /// What both sides report, which must be the same, and with nothing missed.
     pub fn outcomes(&self) -> Vec<Outcome> {
-        let [caller, webhook] = Side::ALL.map(|side| play(side, &self.packets).published.outcomes);
-        assert_eq!(caller, webhook, "the sides disagree");
-        caller
+        let [caller, webhook] = Side::ALL.map(|side| play(side, &self.packets).published);
+        assert_eq!(caller.outcomes, webhook.outcomes, "the sides disagree");
+        assert_eq!((caller.losses, webhook.losses), (vec![], vec![]));
+        caller.outcomes
     }
 }
 
@@ -127,7 +137,10 @@ pub fn sealed(len: u16) -> Vec<u8> {
 
 /// Plays the packets, and then lets every timeout run out.
 pub fn play(side: Side, packets: &[Packet]) -> Observer {
-    let mut observer = Observer::new(side);
+    play_to(Observer::new(side), packets)
+}
+
+pub fn play_to(mut observer: Observer, packets: &[Packet]) -> Observer {
     let mut now = 0;
     for packet in packets {
         observer.wait(packet.at - now);

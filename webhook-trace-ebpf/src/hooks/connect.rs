@@ -1,22 +1,19 @@
-//! `cgroup/connect4` and `connect6`: the only place that knows the dialling process, and the only
-//! sign of a dial that fails before it has a packet.
+//! `cgroup/connect4` and `connect6`: the only sign of a dial that fails before it has a packet.
+//!
+//! They sit below the root cgroup, so they miss processes in the root itself. The state tracepoint
+//! begins those flows.
 
 use aya_ebpf::{
     helpers::generated::bpf_get_socket_cookie, macros::cgroup_sock_addr, programs::SockAddrContext,
 };
 use aya_log_ebpf::debug;
-use webhook_trace_common::{
-    address::Address,
-    caller::{CallerKind, Dialler},
-    outcome::Side,
-    target::Target,
-};
+use webhook_trace_common::{address::Address, outcome::Side};
 
 use super::ALLOW;
 use crate::{
     flows,
-    kernel::{IPPROTO_TCP, Sock, address_of, now, process_name},
-    maps::{FILTER, setting},
+    kernel::{IPPROTO_TCP, Sock, address_of, now},
+    maps::FILTER,
     report,
 };
 
@@ -70,15 +67,9 @@ fn dial(context: &SockAddrContext, dialed: &Address) -> Option<()> {
     let target = flows::target(dialed, netns)?;
     // SAFETY: this helper takes the context of a `connect` program.
     let cookie = unsafe { bpf_get_socket_cookie(context.sock_addr.cast()) };
-    let flow = flows::create(cookie, Side::Caller, &target, netns, now())?;
-    let dialler = Dialler {
-        process: process_name(),
-        lingers: sock.lingers(),
-        pod_to_service: netns != setting!(node_netns) && target.is(Target::SERVICE),
-    };
-    flow.origin.process = dialler.process;
-    flow.origin.kind = CallerKind::of(&dialler);
-    flow.origin.dialed = *dialed;
+    // The state tracepoint tries again, and counts a dial that finds no room.
+    let flow = flows::try_create(cookie, Side::Caller, &target, netns, now())?;
+    flows::describe_dial(flow, sock, dialed);
     report::publish(flow);
     debug!(context, "socket {} dials slot {}", cookie, target.slot.0);
     Some(())

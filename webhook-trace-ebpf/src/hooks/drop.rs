@@ -6,13 +6,18 @@
 use aya_ebpf::{bindings::BPF_NOEXIST, macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
 use webhook_trace_common::{
-    flow::Flow, outcome::Side, packet::Segment, settings::DropClass, target::Target,
+    flow::Flow,
+    outcome::Side,
+    packet::{Bytes, Segment},
+    settings::{DropClass, SUBSYSTEM_REASONS},
+    target::Target,
+    tunnel::Tunnel,
 };
 
 use crate::{
     flows,
     kernel::{Argument, Skb, address_of, now},
-    maps::{DROP_CLASSES, FILTER, REFUSALS, setting},
+    maps::{DROP_CLASSES, FILTER, REFUSALS, SEALED_DROPS, setting},
     report,
 };
 
@@ -44,6 +49,7 @@ fn observe(context: &BtfTracePointContext) -> Option<()> {
     let reason: u32 = if has_reasons { context.arg(2) } else { 0 };
     let class = match DROP_CLASSES.get(reason) {
         Some(&class) if has_reasons => class,
+        _ if reason >= SUBSYSTEM_REASONS => DropClass::FILTER,
         _ => DropClass::OTHER,
     };
     let filter = FILTER.get(0)?;
@@ -61,15 +67,30 @@ fn observe(context: &BtfTracePointContext) -> Option<()> {
     };
     let headers = dropped.skb.headers();
     if !dropped.segment.read_tunnelled(&headers) {
+        if dropped.segment.tunnel == Tunnel::WireGuard {
+            sealed(&dropped);
+        }
         return None;
     }
     let to_webhook = filter.has_address(&dropped.segment.destination);
     let is_syn = dropped.segment.is_syn();
     let from_webhook = !is_syn && filter.has_address(&dropped.segment.source);
-    if !(to_webhook || from_webhook) || !(is_syn || class == DropClass::FILTER) {
+    if !(to_webhook || from_webhook) {
         return None;
     }
-    if class == DropClass::OTHER && dropped.skb.has_reached(&headers, dropped.segment.tcp_at) {
+    // A closed port of a tunnel stops a packet as a firewall does, and says nothing of the pod's.
+    // netkit's programs drop with no reason.
+    if (class == DropClass::NO_SOCKET && dropped.segment.tunnel != Tunnel::None)
+        || (class == DropClass::OTHER && is_stopped_by_netkit(&dropped))
+    {
+        dropped.class = DropClass::FILTER;
+    }
+    if !(is_syn || dropped.class == DropClass::FILTER) {
+        return None;
+    }
+    if dropped.class == DropClass::OTHER
+        && dropped.skb.has_reached(&headers, dropped.segment.tcp_at)
+    {
         // TCP itself let go of it. Without reasons, that is the mark of a closed port, unless a
         // listener is known to have seen it.
         if has_reasons {
@@ -85,6 +106,7 @@ fn observe(context: &BtfTracePointContext) -> Option<()> {
     if is_syn {
         // The caller first: the webhook's flow takes its kind from there.
         caller_syn(&dropped);
+        undo_redirect(&mut dropped);
         webhook_syn(&dropped);
         return Some(());
     }
@@ -98,6 +120,40 @@ fn observe(context: &BtfTracePointContext) -> Option<()> {
         webhook_packet(&dropped, Side::Webhook);
     }
     Some(())
+}
+
+#[inline(never)]
+fn sealed(dropped: &Dropped) {
+    let is_stopped = dropped.class == DropClass::FILTER || dropped.class == DropClass::NO_SOCKET;
+    if !is_stopped || dropped.skb.netns() != setting!(node_netns) {
+        return;
+    }
+    let Some(drops) = SEALED_DROPS.get_ptr_mut(0) else {
+        return;
+    };
+    // SAFETY: array elements live as long as the map. A race mixes two packets' addresses at worst.
+    let drops = unsafe { &mut *drops };
+    let ports = dropped.skb.headers().word(dropped.segment.tcp_at);
+    (drops.source, drops.destination) = (dropped.segment.source, dropped.segment.destination);
+    drops.destination.port = u32::from((ports.unwrap_or(0) >> 32) as u16);
+    drops.reason = dropped.reason.into();
+    report::note(&mut drops.dropped, 1);
+}
+
+/// netkit gives a packet to the other end's device before it runs its programs, and takes the
+/// link's header off only afterwards.
+#[inline(never)]
+fn is_stopped_by_netkit(dropped: &Dropped) -> bool {
+    dropped.skb.device().is_netkit() && !dropped.skb.has_reached(&dropped.skb.headers(), 0)
+}
+
+/// A SYN that a mesh has redirected to its proxy counts for the port that was dialled.
+#[inline(never)]
+fn undo_redirect(dropped: &mut Dropped) {
+    let destination = &mut dropped.segment.destination;
+    if flows::watched(destination, dropped.netns).is_some_and(|at| at.is(Target::MESH_PROXY)) {
+        destination.port = dropped.skb.original_port().into();
+    }
 }
 
 #[inline(never)]
@@ -158,7 +214,7 @@ fn webhook_syn(dropped: &Dropped) {
 }
 
 /// Outside the node's own namespace, only the endpoint's pod counts: the packet had arrived at
-/// its destination, over a link whose other end is ours.
+/// its destination or was stopped on the way in, over a link whose other end is ours.
 #[inline(always)]
 fn is_on_this_node(dropped: &Dropped, target: &Target) -> bool {
     let node = setting!(node_netns);
@@ -168,8 +224,8 @@ fn is_on_this_node(dropped: &Dropped, target: &Target) -> bool {
     let device = dropped.skb.device();
     !target.is(Target::HOST)
         && !device.is_loopback()
-        && dropped.skb.is_for_this_host()
-        && device.veth_peer().is_none_or(|peer| peer.netns() == node)
+        && (dropped.skb.is_for_this_host() || is_stopped_by_netkit(dropped))
+        && device.peer().is_none_or(|peer| peer.netns() == node)
 }
 
 #[inline(never)]
@@ -195,11 +251,11 @@ fn webhook_packet(dropped: &Dropped, from: Side) {
         destination,
         ..
     } = &dropped.segment;
-    let key = match from {
-        Side::Caller => flows::webhook_key(source, destination),
-        Side::Webhook => flows::webhook_key(destination, source),
+    let (caller, webhook) = match from {
+        Side::Caller => (source, destination),
+        Side::Webhook => (destination, source),
     };
-    if let Some(flow) = flows::get(key) {
+    if let Some(flow) = flows::arrival_by_addresses(caller, webhook) {
         later_packet(dropped, from, flow);
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Unrelated packets leave on the socket's ports and addresses, without a look at the packet.
 
-use core::mem::MaybeUninit;
+use core::{hint::black_box, mem::MaybeUninit};
 
 use aya_ebpf::{
     bindings::__sk_buff,
@@ -48,6 +48,21 @@ pub fn wt_egress(context: SkBuffContext) -> i32 {
 
 struct Packet(*mut __sk_buff);
 
+impl Packet {
+    /// The last word of this end's address.
+    #[inline(always)]
+    fn local_word(&self, inbound: bool) -> Option<u32> {
+        const IPV4: u32 = 0x0800_u16.to_be() as u32;
+        let at = match (field!(self, protocol) == IPV4, inbound) {
+            (true, false) => 12,
+            (true, true) => 16,
+            (false, false) => 20,
+            (false, true) => 36,
+        };
+        Some((self.word(at)? >> 32) as u32)
+    }
+}
+
 impl Bytes for Packet {
     #[inline(always)]
     fn size(&self) -> u32 {
@@ -86,7 +101,9 @@ fn observe(packet: &Packet, inbound: bool) -> Option<()> {
     let is_webhook = filter.has_port(local_port)
         && if remote_port == 0 {
             // A listener may be bound to any address, so only the packet can tell.
-            inbound
+            packet
+                .local_word(inbound)
+                .is_some_and(|ip| filter.has(ip, local_port))
         } else {
             let ip = last_word(field!(packet, local_ip4), field!(packet, local_ip6[3]));
             filter.has(ip, local_port)
@@ -111,28 +128,55 @@ fn trace(packet: &Packet, inbound: bool, is_caller: bool, is_webhook: bool) -> O
         flow = caller_flow(cookie, sock, &segment, inbound);
     }
     if is_webhook && flow.is_none() {
-        flow = if sock.state() == state::LISTEN {
+        flow = if sock.state() != state::LISTEN {
+            webhook_flow(sock, &segment)
+        } else if inbound {
             listener_flow(sock, &segment)
         } else {
-            webhook_flow(sock, &segment, inbound)
+            unconfirmed_flow(&segment, field!(packet, local_port))
         };
     }
-    let flow = flow?;
+    // SAFETY: the pointers come from references and from the context.
+    black_box(unsafe { wt_follow(packet.0, flow?, &raw const segment, inbound.into()) });
+    Some(())
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn wt_follow(
+    skb: *mut __sk_buff,
+    flow: *mut Flow,
+    segment: *const Segment,
+    inbound: u32,
+) -> i32 {
+    // SAFETY: the verifier allows only null or a whole value.
+    if let (Some(flow), Some(segment)) = unsafe { (flow.as_mut(), segment.as_ref()) } {
+        follow(&Packet(skb), flow, segment, inbound != 0);
+    }
+    black_box(0)
+}
+
+#[inline(always)]
+fn follow(packet: &Packet, flow: &mut Flow, segment: &Segment, inbound: bool) {
     let from = if inbound {
         flow.origin.side.peer()
     } else {
         flow.origin.side
     };
-    if segment.has(Segment::FIN | Segment::RST) || (from == Side::Caller && segment.payload_len > 0)
-    {
+    if !inbound && flow.is_unconfirmed() {
+        flows::confirm(flow, segment);
+    }
+    let now = now();
+    if segment.has(Segment::FIN | Segment::RST) {
+        flows::refresh_limits(flow, now);
+    } else if from == Side::Caller && segment.payload_len > 0 {
         flows::refresh_timeout(flow);
     }
-    flow.on_segment(from, &segment, packet, now());
-    if flow.target_flags & Target::SHARED != 0 && flow.is_hello(from, &segment) {
+    flow.on_segment(from, segment, packet, now);
+    if flow.target_flags & Target::SHARED != 0 && flow.is_hello(from, segment) {
         narrow_by_name(flow, packet);
     }
     report::publish(flow);
-    Some(())
 }
 
 /// Where Services share a pod, the TLS server name tells which of them was called.
@@ -152,13 +196,26 @@ fn caller_flow(
     segment: &Segment,
     inbound: bool,
 ) -> Option<&'static mut Flow> {
-    if let Some(flow) = flows::get(cookie) {
-        if !flow.has_syn() && !inbound && segment.is_syn() {
+    let flow = flows::get(cookie).or_else(|| adopt_caller(cookie, sock, segment, inbound))?;
+    if inbound {
+        flows::catch_up(cookie, flow, sock, now());
+    } else if !flow.sees_own_packets() {
+        if !flow.has_syn() && segment.is_syn() {
             flows::add_aliases(cookie, flow, sock, segment.seq);
         }
-        return Some(flow);
+        flow.note_own_packet(segment);
     }
-    // The connection is older than the agent, or than its interest in the address.
+    Some(flow)
+}
+
+/// The connection is older than the agent, or than its interest in the address.
+#[inline(never)]
+fn adopt_caller(
+    cookie: u64,
+    sock: Sock,
+    segment: &Segment,
+    inbound: bool,
+) -> Option<&'static mut Flow> {
     let is_dialing = !inbound && segment.is_syn();
     if !(is_dialing || is_adoptable(sock, segment)) {
         return None;
@@ -167,28 +224,26 @@ fn caller_flow(
     sock.read_remote(&mut dialed);
     let netns = sock.netns();
     let target = flows::target(&dialed, netns)?;
-    // Only a packet on its way out shows the pod behind a ClusterIP.
-    if inbound {
-        return None;
-    }
-    // A dial that found no room was counted at `connect()`, and each of its SYNs comes here.
+    // A dial that found no room was counted as it began, and each of its SYNs comes here.
     let flow = if is_dialing {
         flows::try_create(cookie, Side::Caller, &target, netns, now())?
     } else {
         flows::create(cookie, Side::Caller, &target, netns, now())?
     };
     flow.socket = sock.0;
-    flow.origin.dialed = dialed;
+    (flow.origin.dialed, flow.origin.destination) = (dialed, dialed);
     flow.origin.connection = sock.own_initial_seq();
     sock.read_local(&mut flow.origin.caller);
     flows::identify_caller(flow);
     flows::add_aliases(cookie, flow, sock, flow.origin.connection);
     if !is_dialing {
-        flow.origin.translated = segment.source;
-        flow.origin.destination = segment.destination;
-        let fresh =
-            sock.bytes_received() == 0 && segment.seq == flow.origin.connection.wrapping_add(1);
-        flow.adopt(Side::Caller, segment, fresh, flow.origin.opened);
+        let fresh = sock.bytes_received() == 0 && sock.bytes_acked() == 1;
+        flow.adopt(
+            sock.acked_to(),
+            sock.received_to(),
+            fresh,
+            flow.origin.opened,
+        );
     }
     Some(flow)
 }
@@ -196,9 +251,6 @@ fn caller_flow(
 /// The SYN, and whatever arrives before the connection has a socket of its own.
 #[inline(never)]
 fn listener_flow(sock: Sock, segment: &Segment) -> Option<&'static mut Flow> {
-    if !FILTER.get(0)?.has_address(&segment.destination) {
-        return None;
-    }
     let key = flows::webhook_key(&segment.source, &segment.destination);
     let (netns, now) = (sock.netns(), now());
     let flow = if segment.is_syn() {
@@ -223,8 +275,21 @@ fn listener_flow(sock: Sock, segment: &Segment) -> Option<&'static mut Flow> {
     Some(flow)
 }
 
+/// Of a listener's SYN-ACKs, only those of a mesh's proxy tell us anything.
 #[inline(never)]
-fn webhook_flow(sock: Sock, segment: &Segment, inbound: bool) -> Option<&'static mut Flow> {
+fn unconfirmed_flow(reply: &Segment, port: u32) -> Option<&'static mut Flow> {
+    if reply.source.port == port {
+        return None;
+    }
+    let proxy = Address {
+        port,
+        ..reply.source
+    };
+    flows::get(flows::webhook_key(&reply.destination, &proxy)).filter(|flow| flow.is_unconfirmed())
+}
+
+#[inline(never)]
+fn webhook_flow(sock: Sock, segment: &Segment) -> Option<&'static mut Flow> {
     // The socket's addresses, not the packet's: a reply to a local caller is already translated.
     let (mut caller, mut webhook) = (Address::default(), Address::default());
     sock.read_remote(&mut caller);
@@ -248,17 +313,19 @@ fn webhook_flow(sock: Sock, segment: &Segment, inbound: bool) -> Option<&'static
     flow.origin.destination = webhook;
     flow.origin.connection = sock.peer_initial_seq();
     flows::identify_caller(flow);
-    let fresh = inbound
-        && sock.bytes_received() == 0
-        && segment.seq == flow.origin.connection.wrapping_add(1);
-    let from = if inbound { Side::Caller } else { Side::Webhook };
-    flow.adopt(from, segment, fresh, flow.origin.opened);
+    let fresh = sock.bytes_received() == 0;
+    flow.adopt(
+        sock.received_to(),
+        sock.acked_to(),
+        fresh,
+        flow.origin.opened,
+    );
     Some(flow)
 }
 
 #[inline(always)]
 fn endpoint(address: &Address, netns: u32) -> Option<Target> {
-    flows::target(address, netns).filter(|target| !target.is(Target::SERVICE))
+    flows::watched(address, netns).filter(|target| !target.is(Target::SERVICE))
 }
 
 #[inline(always)]

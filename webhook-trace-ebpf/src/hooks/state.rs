@@ -1,14 +1,18 @@
-//! `inet_sock_set_state`: errors, callers that give up without a packet, closes and listeners.
+//! `inet_sock_set_state`: dials, errors, callers that give up without a packet, closes and
+//! listeners.
 //!
-//! It fires for every socket of the kernel. Only flows that our cgroup's hooks made are touched.
+//! It fires for every socket of the kernel. Only a process in our cgroup begins a flow.
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use webhook_trace_common::{address::Address, record::ListenRecord};
+use aya_ebpf::{
+    helpers::generated::bpf_get_socket_cookie, macros::btf_tracepoint,
+    programs::BtfTracePointContext,
+};
+use webhook_trace_common::{address::Address, outcome::Side, record::ListenRecord};
 
 use crate::{
     flows,
     kernel::{Argument, Sock, address_of, cgroup, now, state},
-    maps::{FILTER, RECORDS},
+    maps::{FILTER, NODE_CGROUP, RECORDS},
     report,
 };
 
@@ -19,10 +23,7 @@ pub fn wt_state(context: BtfTracePointContext) -> i32 {
     if old == state::LISTEN && new == state::CLOSE || new == state::LISTEN {
         listener_changed(Sock(address_of(argument.0)), new == state::LISTEN);
     } else if new == state::SYN_SENT {
-        let cookie = argument.cookie();
-        if cookie != 0 {
-            dialing(Sock(address_of(argument.0)), cookie);
-        }
+        dialing(argument);
     } else if new == state::CLOSE || new == state::FIN_WAIT1 {
         // A socket that is still dialling is no webhook's.
         closing(argument, new == state::CLOSE, old != state::SYN_SENT);
@@ -45,23 +46,50 @@ fn listener_changed(sock: Sock, listening: bool) {
     let _ = RECORDS.output::<ListenRecord>(&record, 0);
 }
 
-#[inline(never)]
-fn dialing(sock: Sock, cookie: u64) {
-    let Some(flow) = flows::get(cookie) else {
+#[inline(always)]
+fn dialing(argument: Argument) {
+    let port = argument.remote_port();
+    let is_watched = FILTER.get(0).is_some_and(|filter| {
+        filter.has_wire_port(port) && filter.has(argument.remote_word(), u16::from_be(port))
+    });
+    if is_watched {
+        let sock = Sock(address_of(argument.0));
+        if sock.is_tcp() && NODE_CGROUP.current_task_under_cgroup(0) == Ok(true) {
+            // SAFETY: in a tracing program this helper takes a socket.
+            let cookie = unsafe { bpf_get_socket_cookie(argument.0.cast_mut().cast()) };
+            watched_dial(sock, cookie);
+        }
         return;
-    };
+    }
     // A socket-level load balancer may have chosen an endpoint that we do not know yet. We would
     // see none of its packets, and must not take that for silence.
-    let mut remote = Address::default();
-    sock.read_remote(&mut remote);
-    if !FILTER.get(0).is_some_and(|filter| {
-        filter.has_wire_port(sock.remote_port()) && filter.has_address(&remote)
-    }) {
-        return flows::remove(cookie, flow);
+    let cookie = argument.cookie();
+    if cookie != 0
+        && let Some(flow) = flows::get(cookie)
+    {
+        flows::remove(cookie, flow);
     }
+}
+
+/// This change of state runs in the dialling process.
+#[inline(never)]
+fn watched_dial(sock: Sock, cookie: u64) -> Option<()> {
+    let now = now();
+    let flow = if let Some(flow) = flows::get(cookie) {
+        flow
+    } else {
+        let mut dialed = Address::default();
+        sock.read_remote(&mut dialed);
+        let netns = sock.netns();
+        let target = flows::target(&dialed, netns)?;
+        let flow = flows::create(cookie, Side::Caller, &target, netns, now)?;
+        flows::describe_dial(flow, sock, &dialed);
+        flow
+    };
     flow.socket = sock.0;
-    flow.on_dial(now());
+    flow.on_dial(now);
     report::publish(flow);
+    Some(())
 }
 
 #[inline(always)]
@@ -87,6 +115,10 @@ fn caller_closing(sock: Sock, cookie: u64, closed: bool) {
         return;
     };
     let now = now();
+    if sock.has_sent() {
+        flows::catch_up(cookie, flow, sock, now);
+    }
+    flows::refresh_limits(flow, now);
     flow.on_socket_error(sock.dial_errno(), now);
     flow.on_caller_left(now);
     report::publish(flow);
@@ -108,6 +140,7 @@ fn webhook_closed(sock: Sock) {
         if sock.errno() == 0 {
             flow.on_webhook_aborted(now);
         }
+        flow.on_removed();
         report::publish(flow);
         flows::remove(key, flow);
     }

@@ -15,7 +15,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use tokio::sync::watch;
 
-use super::{history::Selection, metrics, tracer::Shared};
+use super::{
+    history::{Selection, SharedHistory},
+    metrics,
+    survey::Surveyor,
+    tracer::Shared,
+};
 use crate::model::{AgentStatus, Change, EventLine};
 
 /// Lets a follower tell a quiet agent from a dead tunnel.
@@ -23,9 +28,12 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 
 type Answer<T> = Result<T, (StatusCode, String)>;
 
-pub(super) fn events(tracer: Shared) -> Router {
+pub(super) fn events(tracer: Shared, surveyor: Surveyor) -> Router {
     Router::new()
-        .route("/v1/status", get(status))
+        .route(
+            "/v1/status",
+            get(status).with_state((tracer.clone(), surveyor)),
+        )
         .route("/v1/events", get(stream_events))
         .route("/v1/changes", get(changes))
         .with_state(tracer)
@@ -89,15 +97,19 @@ fn internal(error: impl Into<anyhow::Error>) -> (StatusCode, String) {
 }
 
 async fn status(
-    State(tracer): State<Shared>,
+    State((tracer, surveyor)): State<(Shared, Surveyor)>,
     Query(parameters): Query<Parameters>,
 ) -> Answer<Json<AgentStatus>> {
-    let mut tracer = tracer.lock();
-    tracer.drain();
-    if !tracer.listeners.is_fresh() {
-        tracer.scan_listeners(true).map_err(internal)?;
+    tracer.lock().drain();
+    // An endpoint that came during the survey would look as if no process had its address.
+    for _ in 0..3 {
+        let wanted = tracer.lock().watchlist.maybe_local();
+        surveyor.refresh(true).await.map_err(internal)?;
+        if tracer.lock().watchlist.maybe_local().is_subset(&wanted) {
+            break;
+        }
     }
-    let mut status = tracer.status().map_err(internal)?;
+    let mut status = tracer.lock().status().map_err(internal)?;
     if let Some(name) = &parameters.name {
         status.backends.retain(|backend| backend.is_named(name));
     }
@@ -110,7 +122,7 @@ async fn changes(
 ) -> Answer<Json<Vec<Change>>> {
     let selection = parameters.selection()?;
     let tracer = tracer.lock();
-    let mut changes = tracer.history.changes(&selection);
+    let mut changes = tracer.history.lock().changes(&selection);
     if let Some(name) = &parameters.name {
         let named = tracer.watchlist.backends().map(|watched| &watched.identity);
         let named: Vec<_> = named.filter(|identity| identity.is_named(name)).collect();
@@ -133,13 +145,13 @@ async fn scrape(State(tracer): State<Shared>) -> Answer<impl IntoResponse> {
 }
 
 async fn ready(State(tracer): State<Shared>) -> (StatusCode, &'static str) {
-    match tracer.lock().index {
-        Some(_) => (StatusCode::OK, "ok\n"),
-        None => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "no index yet: see the agent's log\n",
-        ),
-    }
+    let tracer = tracer.lock();
+    let why = match (&tracer.index, tracer.node.is_surveyed) {
+        (Some(_), true) => return (StatusCode::OK, "ok\n"),
+        (Some(_), false) => "still looking for the node's pods\n",
+        (None, _) => "no index yet: see the agent's log\n",
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, why)
 }
 
 async fn stream_events(
@@ -149,14 +161,15 @@ async fn stream_events(
     let selection = parameters.selection()?;
     let mut tracer = shared.lock();
     tracer.drain();
-    let latest = tracer.history.subscribe();
+    let history = tracer.history.lock();
+    let latest = history.subscribe();
     let history_ends = Some(*latest.borrow());
     let reader = Reader {
-        tracer: shared.clone(),
+        history: tracer.history.clone(),
         selection,
         cursor: parameters
             .cursor
-            .map_or(0, |cursor| tracer.history.resume_from(cursor)),
+            .map_or(0, |cursor| history.resume_from(cursor)),
         history_ends,
         latest,
         follow: parameters.follow,
@@ -173,7 +186,7 @@ async fn stream_events(
 
 /// A client is only a cursor into the history, so a slow one holds no memory.
 struct Reader {
-    tracer: Shared,
+    history: SharedHistory,
     selection: Selection,
     cursor: u64,
     /// `None` once the line that marks the end of the history is sent.
@@ -198,9 +211,8 @@ impl Reader {
         tokio::task::yield_now().await;
         let until = self.history_ends.unwrap_or_else(|| *self.latest.borrow());
         let page = self
-            .tracer
-            .lock()
             .history
+            .lock()
             .events(&self.selection, self.cursor, until);
         let mut chunk = Vec::new();
         let mut gap = page.gap;

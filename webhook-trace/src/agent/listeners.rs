@@ -15,19 +15,18 @@ use jiff::Timestamp;
 use webhook_trace_common::record::ListenRecord;
 
 use super::procfs;
-use crate::{
-    model::Listener,
-    sensor::{Clock, cgroup::Cgroup},
-};
+use crate::{model::Listener, sensor::cgroup::Cgroup};
 
-const MOST_REMEMBERED: usize = 4096;
-/// A pod can start or die without any listener changing.
-const FRESH: Duration = Duration::from_secs(1);
+pub(super) const MOST_REMEMBERED: usize = 4096;
+/// The kernel tells of a listener just before `/proc` can show it.
+const SHOWN_WITHIN: Duration = Duration::from_secs(1);
 
 /// A record may be lost, or a listener be made from outside its pod. So when somebody asks, a few
 /// of the pods that were read this long ago are read again.
 const DOUBTFUL: Duration = Duration::from_secs(10);
 const MOST_REVISITS: usize = 2;
+
+pub(super) type Pods = HashMap<IpAddr, Vec<Listener>>;
 
 #[derive(Clone)]
 struct Reading {
@@ -59,7 +58,6 @@ pub(super) struct Listeners {
     since: BTreeMap<u32, Timestamp>,
     found: HashMap<IpAddr, Reading>,
     begun: Vec<Begun>,
-    scanned: Option<Instant>,
     /// The node's processes are hidden from us.
     pub(super) is_blind: bool,
 }
@@ -73,12 +71,11 @@ impl Listeners {
             since: BTreeMap::new(),
             found: HashMap::new(),
             begun: Vec::new(),
-            scanned: None,
             is_blind: hidden > 0 && hidden * 2 >= processes.len(),
         }
     }
 
-    pub(super) fn note(&mut self, record: &ListenRecord, clock: &Clock) {
+    pub(super) fn note(&mut self, record: &ListenRecord, began: Timestamp) {
         if record.listening == 0 {
             self.since.remove(&record.inode);
             self.begun.retain(|begun| begun.inode != record.inode);
@@ -92,45 +89,26 @@ impl Listeners {
                 cgroup,
                 inode,
             });
-            self.since.insert(record.inode, clock.at(record.time));
+            self.since.insert(record.inode, began);
             if self.since.len() > MOST_REMEMBERED {
                 self.since.pop_first();
             }
         }
-        self.invalidate();
     }
 
-    pub(super) fn invalidate(&mut self) {
-        self.scanned = None;
-    }
-
-    pub(super) fn is_fresh(&self) -> bool {
-        self.scanned.is_some_and(|at| at.elapsed() < FRESH)
-    }
-
-    /// Whether a process of this node has that address.
-    pub(super) fn has_pod(&self, ip: IpAddr) -> bool {
-        self.found.contains_key(&ip)
-    }
-
-    pub(super) fn of(&self, ip: IpAddr) -> Option<Vec<Listener>> {
-        let listeners = self
-            .found
-            .get(&ip)?
-            .sockets
-            .iter()
-            .map(|(address, inode)| Listener {
-                address: *address,
-                since: self.since.get(inode).copied(),
-            });
+    fn shown_by(&self, reading: &Reading) -> Vec<Listener> {
+        let listeners = reading.sockets.iter().map(|(address, inode)| Listener {
+            address: *address,
+            since: self.since.get(inode).copied(),
+        });
         let mut listeners: Vec<_> = listeners.collect();
         // `SO_REUSEPORT` makes several sockets of one listener.
         listeners.dedup_by_key(|listener| listener.address);
-        Some(listeners)
+        listeners
     }
 
-    /// Returns true if the set of addresses that were found has changed.
-    pub(super) fn scan(&mut self, wanted: &HashSet<IpAddr>, is_asked: bool) -> bool {
+    /// What listens at each of the wanted addresses that a process of this node has.
+    pub(super) fn scan(&mut self, wanted: &HashSet<IpAddr>, is_asked: bool) -> Pods {
         let now = Instant::now();
         let mut places = self.places(wanted);
         let read_at = |place: &Place| {
@@ -159,14 +137,15 @@ impl Listeners {
                 found.extend(place.ips.iter().map(|ip| (*ip, reading.clone())));
             }
         }
-        // The kernel tells of a listener just before `/proc` can show it.
         let sockets = || found.values().flat_map(|reading| &reading.sockets);
         self.begun.retain(|begun| {
-            now - begun.time < FRESH && !sockets().any(|(_, inode)| *inode == begun.inode)
+            now - begun.time < SHOWN_WITHIN && !sockets().any(|(_, inode)| *inode == begun.inode)
         });
-        self.scanned = Some(now);
-        let before = std::mem::replace(&mut self.found, found);
-        before.len() != self.found.len() || before.keys().any(|ip| !self.has_pod(*ip))
+        self.found = found;
+        let found = self.found.iter();
+        found
+            .map(|(ip, reading)| (*ip, self.shown_by(reading)))
+            .collect()
     }
 
     fn places(&self, wanted: &HashSet<IpAddr>) -> Vec<Place> {

@@ -1,15 +1,20 @@
 //! The agent: joins the sensor to the cluster, and serves what they find.
 
 mod api;
+mod datapaths;
+mod files;
 mod history;
 mod http;
 mod listeners;
+mod losses;
 mod metrics;
 mod observation;
 mod probe;
 mod procfs;
 mod state;
 mod status;
+mod store;
+mod survey;
 mod tasks;
 mod tracer;
 mod watchlist;
@@ -22,7 +27,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::{
     history::History,
+    listeners::Listeners,
     state::StateDir,
+    store::Store,
+    survey::Surveyor,
     tracer::{Shared, Tracer},
     watchlist::Watchlist,
 };
@@ -82,16 +90,17 @@ pub async fn run(config: Config, kube: &KubeOptions) -> Result<()> {
         _ => nix::unistd::gethostname()?.to_string_lossy().to_lowercase(),
     };
     let mut loaded = Loaded::new(config.sensor)?;
-    let (drop_reasons, logger) = (loaded.drop_reasons.clone(), loaded.logger.take());
+    let logger = loaded.logger.take();
     let sensor = loaded.attach(&cgroup)?;
+    let drop_reasons = sensor.drop_reasons.clone();
     sensor::release_memory();
     let log = state
         .as_ref()
         .map(|state| (state.history_path(), config.state_limit));
-    let history = History::open(
+    let (history, saver) = History::open(
         observation::Narrator {
             node: node.clone(),
-            drop_reasons,
+            drop_reasons: drop_reasons.clone(),
         },
         log,
     );
@@ -101,27 +110,28 @@ pub async fn run(config: Config, kube: &KubeOptions) -> Result<()> {
         config.listen,
         config.metrics_listen
     );
-    let tracer = Shared::new(Tracer::new(sensor, cgroup, watchlist, history));
+    let listeners = Listeners::new(cgroup);
+    let tracer = Shared::new(Tracer::new(sensor, watchlist, history, listeners.is_blind));
+    let surveyor = Surveyor::new(tracer.clone(), listeners, drop_reasons);
 
-    let saved = state
+    let saved_index = state
         .as_ref()
         .filter(|_| client.is_some())
         .and_then(StateDir::load_index);
-    tracer.lock().start(client.is_some(), saved)?;
+    tracer.lock().start(client.is_some(), saved_index)?;
+    let store = Store::new(state, saver);
     let watcher = client.map(|client| Watcher::start(client, config.conversion_webhooks));
     let probe = probe::routes(tracer.clone(), config.probe);
     let result = tokio::select! {
-        error = tasks::run(&tracer, watcher, state.as_ref(), logger) => error,
-        () = http::serve(events, api::events(tracer.clone()).merge(probe)) => Ok(()),
+        error = tasks::run(&tracer, watcher, &surveyor, &store, logger) => error,
+        () = http::serve(events, api::events(tracer.clone(), surveyor.clone()).merge(probe)) => Ok(()),
         () = http::serve(metrics, api::metrics(tracer.clone())) => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
-    let mut tracer = tracer.lock();
-    tracer.drain();
-    tracer.history.flush();
-    if let Some(state) = &state {
-        state.save_index(&tracer);
-    }
+    tracer.lock().drain();
+    store.flush_history().await?;
+    let index = tracer.lock().index_to_save();
+    store.save_index(index).await?;
     result
 }

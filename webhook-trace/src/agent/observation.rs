@@ -8,16 +8,36 @@ use webhook_trace_common::{
     caller as kernel_caller,
     outcome::{self as kernel, Verdict},
     record::{self, OutcomeRecord},
+    tunnel::Tunnel,
 };
 
-use super::watchlist::{Identity, Placement};
 use crate::{
     model::{
-        Caller, CallerKind, Detail, Event, EventEndpoint, FORMAT_VERSION, Outcome, OutcomeResult,
-        Side, Stage, Transfer,
+        Caller, CallerKind, DatapathKind, Detail, Event, EventEndpoint, FORMAT_VERSION, Outcome,
+        OutcomeResult, Side, Stage, Transfer, Webhook, is_named,
     },
     sensor::DropReasons,
 };
+
+/// What every event of a backend repeats.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Identity {
+    pub(super) name: Arc<str>,
+    pub(super) webhooks: Vec<Webhook>,
+}
+
+impl Identity {
+    pub(super) fn is_named(&self, name: &str) -> bool {
+        is_named(name, &self.name, &self.webhooks)
+    }
+}
+
+/// Who had an endpoint's address at the time.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Placement {
+    pub(super) pod: Option<String>,
+    pub(super) node: Option<String>,
+}
 
 /// Records that came one after the other with one verdict, for one endpoint. A storm is thus
 /// attributed and allocated by the hundred.
@@ -136,6 +156,12 @@ fn detail(record: &OutcomeRecord, verdict: Verdict, is_failure: bool) -> Detail 
         alert_from: (is_alert || clues.alert != 0).then(|| clues.alert_from.into()),
         client_cert_requested: clues.client_auth,
         no_server_name: clues.nameless,
+        tunnel: match clues.tunnel {
+            Tunnel::Vxlan if is_failure => Some(DatapathKind::Vxlan),
+            Tunnel::Geneve if is_failure => Some(DatapathKind::Geneve),
+            Tunnel::Ipip if is_failure => Some(DatapathKind::Ipip),
+            _ => None,
+        },
         from_caller: has_data.then(|| record.from_caller.into()),
         from_webhook: has_data.then(|| record.from_webhook.into()),
     }

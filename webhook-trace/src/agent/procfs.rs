@@ -9,10 +9,14 @@ use std::{
     os::unix::fs::MetadataExt,
 };
 
+/// kube-proxy puts every ClusterIP on this device. They are not the node's addresses.
+pub(super) const IPVS_DEVICE: &str = "kube-ipvs0";
+
 pub(super) fn host_ips() -> HashSet<IpAddr> {
     let addresses = nix::ifaddrs::getifaddrs()
         .into_iter()
         .flatten()
+        .filter(|interface| interface.interface_name != IPVS_DEVICE)
         .filter_map(|interface| interface.address);
     addresses
         .filter_map(|address| match address.as_sockaddr_in() {

@@ -4,29 +4,33 @@ use std::{
     fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
-    sync::Once,
+    sync::Arc,
 };
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::tracer::Tracer;
+use super::files::{Versioned, set_aside, warn_unwritable};
 use crate::cluster::Index;
 
 const INDEX_VERSION: u32 = 1;
 
-/// How every stored format begins.
-#[derive(Deserialize)]
-pub(super) struct Versioned {
-    pub(super) version: u32,
-}
-
 #[derive(Serialize, Deserialize)]
-pub(super) struct SavedIndex<I = Index> {
+pub(super) struct SavedIndex {
     version: u32,
     pub(super) last_sync: Option<Timestamp>,
-    pub(super) index: I,
+    pub(super) index: Arc<Index>,
+}
+
+impl SavedIndex {
+    pub(super) fn new(index: Arc<Index>, last_sync: Option<Timestamp>) -> Self {
+        Self {
+            version: INDEX_VERSION,
+            last_sync,
+            index,
+        }
+    }
 }
 
 pub(super) struct StateDir {
@@ -80,18 +84,9 @@ impl StateDir {
         loaded.inspect_err(|why| set_aside(&path, why)).ok()
     }
 
-    /// Only an index that the cluster has confirmed is worth keeping.
-    pub(super) fn save_index(&self, tracer: &Tracer) {
-        let (Some(index), true) = (&tracer.index, tracer.has_synced) else {
-            return;
-        };
-        let saved = SavedIndex {
-            version: INDEX_VERSION,
-            last_sync: tracer.index_status().last_sync,
-            index,
-        };
+    pub(super) fn save_index(&self, saved: &SavedIndex) {
         let (path, spare) = (self.index_path(), self.path.join("index.new"));
-        let written = serde_json::to_vec(&saved)
+        let written = serde_json::to_vec(saved)
             .map_err(io::Error::from)
             .and_then(|bytes| fs::write(&spare, bytes));
         if let Err(error) = written.and_then(|()| fs::rename(&spare, &path)) {
@@ -99,27 +94,6 @@ impl StateDir {
             warn_unwritable(&path, &error);
         }
     }
-}
-
-/// Keeps a file that we cannot read, out of the way of the one that replaces it.
-pub(super) fn set_aside(path: &Path, why: &str) {
-    let aside = path.with_added_extension("unreadable");
-    let kept = match fs::rename(path, &aside) {
-        Ok(()) => format!("It is set aside as {}", aside.display()),
-        Err(error) => format!("Nor can it be set aside: {error}"),
-    };
-    tracing::warn!("cannot read {}: {why}. {kept}", path.display());
-}
-
-/// One warning is enough, however many files a full or read-only disk affects.
-pub(super) fn warn_unwritable(path: &Path, error: &io::Error) {
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
-        tracing::warn!(
-            "cannot write {}: {error}. Tracing goes on, but history will not outlive this process",
-            path.display()
-        );
-    });
 }
 
 #[cfg(test)]

@@ -5,44 +5,23 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 use jiff::Timestamp;
 use webhook_trace_common::{
-    counters::{BUCKET_BOUNDS, Cell, Counters, Histogram},
+    counters::{BUCKET_BOUNDS, Counters, Histogram},
     outcome::{self as kernel, Verdict},
 };
 
-use super::{tracer::Tracer, watchlist::Watched};
+use super::{losses, tracer::Tracer, watchlist::Watched};
 use crate::{
     model::{
-        AgentStatus, Answers, BackendStatus, CallerKind, Counts, EndpointStatus, FORMAT_VERSION,
-        Latency, Losses, Outcome, OutcomeCount, Side,
+        AgentStatus, Answers, BackendLoss, BackendStatus, CallerKind, Counts, Datapath,
+        DatapathKind, EndpointStatus, FORMAT_VERSION, Latency, Outcome, OutcomeCount, Side,
+        TunnelDrops,
     },
     sensor::Clock,
 };
 
-#[derive(Default)]
-pub(super) struct Misses {
-    any: Growth,
-    blinding: Growth,
-}
-
-/// The kernel only counts misses, so we note when a count was first seen to have grown.
-#[derive(Default)]
-struct Growth {
-    total: u64,
-    last: Option<Timestamp>,
-}
-
-impl Growth {
-    fn date(&mut self, total: u64) -> Option<Timestamp> {
-        if std::mem::replace(&mut self.total, total) != total {
-            self.last = Some(Timestamp::now());
-        }
-        self.last
-    }
-}
-
 /// One backend's share of the kernel's maps.
 #[derive(Default)]
-pub(super) struct Tally {
+struct Tally {
     counters: BTreeMap<(Side, CallerKind), Counters>,
     answers: Vec<Answers>,
 }
@@ -50,12 +29,18 @@ pub(super) struct Tally {
 impl Tracer {
     pub(super) fn status(&mut self) -> Result<AgentStatus> {
         let mut tallies = self.tallies()?;
+        let mut history = self.history.lock();
+        let mut lost = losses::by_backend(&mut self.sensor, &mut history, &self.watchlist)?;
+        let losses = losses::in_all(&self.sensor, &history, &mut self.miss_times)?;
+        drop(history);
         let backends = self.watchlist.backends();
         let mut backends: Vec<_> = backends
             .map(|watched| {
+                let name = &*watched.identity.name;
                 backend(
                     watched,
-                    tallies.remove(&*watched.identity.name).unwrap_or_default(),
+                    tallies.remove(name).unwrap_or_default(),
+                    lost.remove(name).unwrap_or_default(),
                 )
             })
             .collect();
@@ -68,16 +53,22 @@ impl Tracer {
             started: self.started,
             hooks: self.sensor.hooks(),
             blind_spots: self.blind_spots(),
+            datapaths: self.datapaths()?,
             runs_api_server: self.watchlist.runs_api_server,
             index: self.index_status(),
-            losses: self.losses()?,
+            losses,
             backends,
         })
     }
 
     fn blind_spots(&self) -> Vec<String> {
-        let mut texts = [self.sensor.blind_spots(), &self.cluster_blind_spots].concat();
-        if self.listeners.is_blind {
+        let mut texts = self.sensor.blind_spots();
+        texts.extend_from_slice(&self.cluster_blind_spots);
+        match &self.node.datapaths {
+            Ok(datapaths) => texts.extend(datapaths.iter().filter_map(|on| on.unseen.clone())),
+            Err(why) => texts.push(why.clone()),
+        }
+        if self.node.is_blind_to_pods {
             texts.push(
                 "the agent is not in the host's PID namespace (hostPID), so pods' listeners go \
                  unseen"
@@ -93,33 +84,27 @@ impl Tracer {
         texts
     }
 
-    pub(super) fn losses(&mut self) -> Result<Losses> {
-        let named = |counts: &[(&str, u64)]| {
-            counts
-                .iter()
-                .map(|(reason, count)| ((*reason).to_owned(), *count))
-                .collect()
-        };
-        let skipped = self.sensor.skipped_runs();
-        let missed = [
-            ("flow_table_full", self.sensor.cell(Cell::FlowsFull)?),
-            ("counter_table_full", self.sensor.cell(Cell::CountersFull)?),
-            ("hook_skipped", skipped.state_changes + skipped.packets),
-        ];
-        let total = missed.iter().map(|(_, count)| count).sum();
-        Ok(Losses {
-            events_dropped: named(&[
-                ("ring_full", self.sensor.cell(Cell::RingFull)?),
-                ("history_full", self.history.evicted),
-                ("not_saved", self.history.unsaved),
-            ]),
-            observations_missed: named(&missed),
-            last_missed: self.misses.any.date(total),
-            last_blind: self.misses.blinding.date(total - skipped.state_changes),
-        })
+    fn datapaths(&self) -> Result<Vec<Datapath>> {
+        let (sealed, clock) = (self.sensor.sealed_drops()?, Clock::now());
+        let mut datapaths = self.node.datapaths.clone().unwrap_or_default();
+        let mut all = datapaths.iter_mut();
+        if let Some(wireguard) = all.find(|datapath| datapath.kind == DatapathKind::WireGuard) {
+            let reason = u32::try_from(sealed.reason)
+                .ok()
+                .filter(|reason| *reason != 0);
+            wireguard.dropped = sealed.destination.to_socket_addr().map(|to| TunnelDrops {
+                count: sealed.dropped.count,
+                first: clock.at(sealed.dropped.first),
+                last: clock.at(sealed.dropped.last),
+                drop_reason: reason.map(|reason| self.sensor.drop_reasons.name(reason)),
+                source: sealed.source.ip_addr(),
+                port: to.port(),
+            });
+        }
+        Ok(datapaths)
     }
 
-    pub(super) fn tallies(&mut self) -> Result<HashMap<String, Tally>> {
+    fn tallies(&mut self) -> Result<HashMap<String, Tally>> {
         let watchlist = &self.watchlist;
         let mut tallies: HashMap<String, Tally> = HashMap::new();
         let is_wanted = |slot| watchlist.members(slot).next().is_some();
@@ -182,7 +167,7 @@ impl Tracer {
     }
 }
 
-fn backend(watched: &Watched, tally: Tally) -> BackendStatus {
+fn backend(watched: &Watched, tally: Tally, losses: Vec<BackendLoss>) -> BackendStatus {
     let endpoints = watched.endpoints().map(|known| EndpointStatus {
         endpoint: known.endpoint.clone(),
         local: known.local,
@@ -202,6 +187,7 @@ fn backend(watched: &Watched, tally: Tally) -> BackendStatus {
             .map(|((side, caller), counters)| counts(side, caller, &counters))
             .collect(),
         answers: tally.answers,
+        losses: Some(losses),
     }
 }
 

@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{state::StateDir, tracer::Shared};
+use super::{store::Store, survey::Surveyor, tracer::Shared};
 use crate::{
     cluster::Watcher,
     sensor::{self, Clock},
@@ -17,7 +17,7 @@ use crate::{
 
 /// The least time between two sweeps.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
-const SCAN_INTERVAL: Duration = Duration::from_millis(250);
+const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 const HOUSEKEEPING: Duration = Duration::from_secs(30);
@@ -30,17 +30,18 @@ type Logger = EbpfLogger<&'static dyn log::Log>;
 pub(super) async fn run(
     tracer: &Shared,
     watcher: Option<Watcher>,
-    state: Option<&StateDir>,
+    surveyor: &Surveyor,
+    store: &Store,
     logger: Option<Logger>,
 ) -> Result<()> {
     tokio::try_join!(
         drain(tracer),
         sweep(tracer),
         follow(tracer, watcher),
-        scan_listeners(tracer),
+        survey(tracer, surveyor),
         keep_house(tracer),
-        flush_history(tracer),
-        save_index(tracer, state),
+        flush_history(tracer, store),
+        save_index(tracer, store),
         relay_log(logger),
     )?;
     Ok(())
@@ -146,12 +147,12 @@ async fn follow(tracer: &Shared, watcher: Option<Watcher>) -> Result<Infallible>
     }
 }
 
-async fn scan_listeners(tracer: &Shared) -> Result<Infallible> {
+async fn survey(tracer: &Shared, surveyor: &Surveyor) -> Result<Infallible> {
     let wakers = tracer.lock().wakers.clone();
     loop {
-        wakers.listeners.notified().await;
-        tracer.lock().scan_listeners(false)?;
-        sleep(SCAN_INTERVAL).await;
+        wakers.survey.notified().await;
+        surveyor.refresh(false).await?;
+        sleep(SURVEY_INTERVAL).await;
     }
 }
 
@@ -161,31 +162,28 @@ async fn keep_house(tracer: &Shared) -> Result<Infallible> {
         let mut tracer = tracer.lock();
         tracer.apply()?;
         // Reading the counts frees those of backends that are gone, and dates any miss.
-        tracer.tallies()?;
-        tracer.losses()?;
+        tracer.status()?;
         sensor::release_memory();
     }
 }
 
-async fn flush_history(tracer: &Shared) -> Result<Infallible> {
-    let mut latest = tracer.lock().history.subscribe();
+async fn flush_history(tracer: &Shared, store: &Store) -> Result<Infallible> {
+    let mut latest = tracer.lock().history.lock().subscribe();
     loop {
-        tracer.lock().history.flush();
+        store.flush_history().await?;
         sleep(FLUSH_INTERVAL).await;
         latest.changed().await?;
     }
 }
 
-async fn save_index(tracer: &Shared, state: Option<&StateDir>) -> Result<Infallible> {
+async fn save_index(tracer: &Shared, store: &Store) -> Result<Infallible> {
     /// So that the saved index's age is roughly right after a crash.
     const REFRESH: Duration = Duration::from_mins(5);
-    let Some(state) = state else {
-        return pending().await;
-    };
     let wakers = tracer.lock().wakers.clone();
     loop {
         let _ = timeout(REFRESH, wakers.index.notified()).await;
-        state.save_index(&tracer.lock());
+        let index = tracer.lock().index_to_save();
+        store.save_index(index).await?;
         sleep(SAVE_INTERVAL).await;
     }
 }

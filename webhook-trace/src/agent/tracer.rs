@@ -1,6 +1,7 @@
 //! The agent's state, behind one lock that nobody holds across an `await`.
 
 use std::{
+    collections::VecDeque,
     mem,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -8,15 +9,20 @@ use std::{
 use anyhow::Result;
 use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
+use webhook_trace_common::record::ListenRecord;
 
 use super::{
-    history::History, listeners::Listeners, observation::Observation, state::SavedIndex,
-    status::Misses, watchlist::Watchlist,
+    history::SharedHistory,
+    listeners::{MOST_REMEMBERED, Pods},
+    losses::MissTimes,
+    observation::Observation,
+    state::SavedIndex,
+    watchlist::Watchlist,
 };
 use crate::{
     cluster::{Index, Update},
-    model::IndexStatus,
-    sensor::{Clock, Record, Sensor, cgroup::Cgroup},
+    model::{Datapath, IndexStatus},
+    sensor::{Clock, Record, Sensor},
 };
 
 /// Enough to empty the ring buffer, and yet to return when it fills as fast as we read.
@@ -40,7 +46,7 @@ impl Shared {
 pub(super) struct Wakers {
     /// In monotonic time.
     pub(super) next_sweep: watch::Sender<Option<u64>>,
-    pub(super) listeners: Notify,
+    pub(super) survey: Notify,
     pub(super) index: Notify,
 }
 
@@ -56,39 +62,60 @@ impl Wakers {
     }
 }
 
+/// The node, as the latest survey found it.
+pub(super) struct NodeView {
+    pods: Pods,
+    pub(super) datapaths: Result<Vec<Datapath>, String>,
+    /// For the next survey, each with its time.
+    pub(super) listen_records: VecDeque<(ListenRecord, Timestamp)>,
+    /// The latest survey is out of date.
+    pub(super) has_news: bool,
+    /// Until the first survey, a `--target` in one of the node's pods is not known to be local.
+    pub(super) is_surveyed: bool,
+    /// The node's processes are hidden from us.
+    pub(super) is_blind_to_pods: bool,
+}
+
 pub(super) struct Tracer {
     pub(super) sensor: Sensor,
     pub(super) watchlist: Watchlist,
-    pub(super) history: History,
-    pub(super) listeners: Listeners,
+    pub(super) history: SharedHistory,
+    pub(super) node: NodeView,
     pub(super) wakers: Arc<Wakers>,
     pub(super) started: Timestamp,
     /// `None` until one is loaded, from the cluster or from disk.
-    pub(super) index: Option<Index>,
+    pub(super) index: Option<Arc<Index>>,
     /// When the index stopped being current, if it is not.
     last_sync: Option<Timestamp>,
     synced: bool,
-    pub(super) has_synced: bool,
+    has_synced: bool,
     /// As of the previous update.
     is_settled: bool,
     pub(super) cluster_blind_spots: Vec<String>,
     /// Addresses that the kernel's table had no room for.
     pub(super) unwatched: usize,
-    pub(super) misses: Misses,
+    pub(super) miss_times: MissTimes,
 }
 
 impl Tracer {
     pub(super) fn new(
         sensor: Sensor,
-        cgroup: Cgroup,
         watchlist: Watchlist,
-        history: History,
+        history: SharedHistory,
+        is_blind_to_pods: bool,
     ) -> Self {
         Self {
             sensor,
             watchlist,
             history,
-            listeners: Listeners::new(cgroup),
+            node: NodeView {
+                pods: Pods::new(),
+                datapaths: Ok(Vec::new()),
+                listen_records: VecDeque::new(),
+                has_news: false,
+                is_surveyed: false,
+                is_blind_to_pods,
+            },
             wakers: Arc::default(),
             started: Timestamp::now(),
             index: None,
@@ -98,7 +125,7 @@ impl Tracer {
             is_settled: false,
             cluster_blind_spots: Vec::new(),
             unwatched: 0,
-            misses: Misses::default(),
+            miss_times: MissTimes::default(),
         }
     }
 
@@ -106,7 +133,7 @@ impl Tracer {
         if let Some(saved) = saved {
             (self.index, self.last_sync) = (Some(saved.index), saved.last_sync);
         } else if !has_cluster {
-            (self.index, self.synced) = (Some(Index::default()), true);
+            (self.index, self.synced) = (Some(Arc::default()), true);
         }
         self.apply()
     }
@@ -122,13 +149,19 @@ impl Tracer {
         }
     }
 
+    /// Only an index that the cluster has confirmed is worth keeping.
+    pub(super) fn index_to_save(&self) -> Option<SavedIndex> {
+        let index = self.index.clone().filter(|_| self.has_synced)?;
+        Some(SavedIndex::new(index, self.index_status().last_sync))
+    }
+
     pub(super) fn update(&mut self, update: Update) -> Result<()> {
         self.last_sync = self.index_status().last_sync;
         self.synced = update.index.is_some() && update.stale.is_none();
         self.cluster_blind_spots = update.blind_spots;
         self.cluster_blind_spots.extend(update.stale);
-        if update.index.is_some() && update.index != self.index {
-            self.index = update.index;
+        if update.index.is_some() && update.index.as_ref() != self.index.as_deref() {
+            self.index = update.index.map(Arc::new);
             self.apply()?;
         }
         self.is_settled = self.synced && update.is_settled;
@@ -142,31 +175,31 @@ impl Tracer {
         // What happened under the old index is told in its terms.
         self.drain();
         let empty = Index::default();
-        let index = self.index.as_ref().unwrap_or(&empty);
+        let index = self.index.as_deref().unwrap_or(&empty);
         let changes = self.watchlist.apply(
             index,
-            |ip| self.listeners.has_pod(ip),
+            |ip| self.node.pods.contains_key(&ip),
             self.has_synced,
             self.is_settled,
             Clock::now(),
         );
         self.unwatched = self.sensor.watch(&self.watchlist.plan())?.len();
+        let mut history = self.history.lock();
         for change in changes {
-            self.history.add_change(change);
+            history.add_change(change);
         }
-        self.listeners.invalidate();
-        self.wakers.listeners.notify_one();
+        self.node.has_news = true;
+        self.wakers.survey.notify_one();
         Ok(())
     }
 
     /// Moves what is in the ring buffer into the history, and returns how many records that was.
     pub(super) fn drain(&mut self) -> usize {
         let clock = Clock::now();
-        let mut alike = Vec::new();
+        let (mut alike, mut history) = (Vec::new(), self.history.lock());
         let mut file = |alike: &mut Vec<_>| {
             self.watchlist.attribute(mem::take(alike), |observation| {
-                self.history
-                    .add_observation(observation, |time| clock.nanos_at(time));
+                history.add_observation(observation, |time| clock.nanos_at(time));
             });
         };
         let count = self.sensor.drain(MOST_RECORDS, |record| match record {
@@ -183,25 +216,43 @@ impl Tracer {
                 alike.push(*record);
             }
             Record::Listen(record) => {
-                self.listeners.note(record, &clock);
-                self.wakers.listeners.notify_one();
+                if self.node.listen_records.len() == MOST_REMEMBERED {
+                    self.node.listen_records.pop_front();
+                }
+                self.node
+                    .listen_records
+                    .push_back((*record, clock.at(record.time)));
+                self.node.has_news = true;
+                self.wakers.survey.notify_one();
             }
             Record::Sweep(due) => self.wakers.sweep_at(due),
         });
         file(&mut alike);
-        self.history.announce();
+        history.announce();
         count
     }
 
-    pub(super) fn scan_listeners(&mut self, is_asked: bool) -> Result<()> {
+    pub(super) fn note_survey(
+        &mut self,
+        pods: Pods,
+        datapaths: Result<Vec<Datapath>, String>,
+    ) -> Result<()> {
+        (self.node.datapaths, self.node.is_surveyed) = (datapaths, true);
+        let before = mem::replace(&mut self.node.pods, pods);
         // A pod that no object places on this node is known to be ours only once it is found.
-        if self.listeners.scan(&self.watchlist.maybe_local(), is_asked) {
+        if before.len() != self.node.pods.len()
+            || before.keys().any(|ip| !self.node.pods.contains_key(ip))
+        {
             self.apply()?;
         }
-        for change in self.watchlist.note_listeners(|ip| self.listeners.of(ip)) {
-            self.history.add_change(change);
+        let mut history = self.history.lock();
+        for change in self
+            .watchlist
+            .note_listeners(|ip| self.node.pods.get(&ip).cloned())
+        {
+            history.add_change(change);
         }
-        self.history.announce();
+        history.announce();
         Ok(())
     }
 }

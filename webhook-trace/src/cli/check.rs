@@ -54,7 +54,7 @@ impl Report {
 
 pub(super) async fn run(args: &Args, kube: &KubeOptions) -> Result<ExitCode> {
     let mut report = Report::default();
-    report.add("kernel", preflight::kernel());
+    report.add("kernel", Ok(preflight::kernel()));
     let can_load =
         report.add("capabilities", preflight::capabilities()) & report.add("BTF", preflight::btf());
     report.add(
@@ -66,10 +66,7 @@ pub(super) async fn run(args: &Args, kube: &KubeOptions) -> Result<ExitCode> {
             drop_reasons: true,
             debug: false,
         });
-        let blind_spots = loaded
-            .as_ref()
-            .map(|loaded| loaded.blind_spots().to_vec())
-            .unwrap_or_default();
+        let blind_spots = loaded.as_ref().map(Loaded::blind_spots).unwrap_or_default();
         report.add(
             "programs",
             loaded.map(|_| "accepted by the kernel's verifier".to_owned()),

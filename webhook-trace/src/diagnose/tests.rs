@@ -5,7 +5,10 @@ use jiff::SignedDuration;
 use super::diagnose;
 use crate::{
     evidence::file::tests::sample,
-    model::{Cause, Evidence, Status},
+    model::{
+        AgentStatus, BackendLoss, Cause, Datapath, DatapathKind, Evidence, LossReason, Outcome,
+        Side, Status, TunnelDrops,
+    },
 };
 
 fn verdict(evidence: &Evidence, name: &str) -> (Status, Vec<Cause>) {
@@ -53,7 +56,7 @@ fn names_the_five_incidents_with_and_without_the_control_plane() {
 
 #[test]
 fn silence_proves_nothing_from_an_agent_that_may_have_missed_it() {
-    let doubts: [fn(&mut crate::model::AgentStatus); 4] = [
+    let doubts: [fn(&mut AgentStatus); 4] = [
         |status| status.hooks[0].attached = false,
         |status| {
             status.losses.observations_missed = [("hook_skipped".into(), 1)].into();
@@ -70,13 +73,7 @@ fn silence_proves_nothing_from_an_agent_that_may_have_missed_it() {
     ];
     for doubt in doubts {
         let mut evidence = sample();
-        let mut agents = evidence.agents.iter_mut();
-        doubt(
-            &mut agents
-                .find(|agent| agent.status.node == "worker1")
-                .unwrap()
-                .status,
-        );
+        doubt(worker_of_ingress(&mut evidence));
         assert_eq!(
             verdict(&evidence, "ingress-nginx"),
             (Status::Broken, vec![Cause::Unexplained])
@@ -112,4 +109,111 @@ fn counters_that_rose_by_traced_failures_do_not_revive_them() {
         verdict(&evidence, "app-mesh"),
         (Status::Recovered, vec![Cause::ReadyBeforeListening])
     );
+}
+
+fn worker_of_ingress(evidence: &mut Evidence) -> &mut AgentStatus {
+    let mut agents = evidence.agents.iter_mut();
+    let worker = agents.find(|agent| agent.status.node == "worker1");
+    &mut worker.unwrap().status
+}
+
+fn cause_of_ingress(evidence: &Evidence) -> Cause {
+    verdict(evidence, "ingress-nginx").1.remove(0)
+}
+
+#[test]
+fn only_a_backends_own_recent_losses_spoil_its_diagnosis() {
+    use LossReason::{FlowTableFull, HistoryFull, Http2, RingFull, Unreadable};
+    let (now, old) = (SignedDuration::ZERO, SignedDuration::from_hours(2));
+    for (reason, of, ago, cause) in [
+        (RingFull, "tyk", now, Cause::DroppedInNetwork),
+        (FlowTableFull, "tyk", now, Cause::DroppedInNetwork),
+        (HistoryFull, "ingress-nginx", old, Cause::DroppedInNetwork),
+        (Unreadable, "ingress-nginx", old, Cause::DroppedInNetwork),
+        (Http2, "ingress-nginx", now, Cause::DroppedInNetwork),
+        (RingFull, "ingress-nginx", now, Cause::Unexplained),
+        (Unreadable, "ingress-nginx", now, Cause::Unexplained),
+    ] {
+        let mut evidence = sample();
+        let (time, status) = (evidence.time, worker_of_ingress(&mut evidence));
+        status.losses.events_dropped.insert("ring_full".into(), 9);
+        (status.losses.last_missed, status.losses.last_blind) = (Some(time), Some(time));
+        let backends = status.backends.iter();
+        let counts = backends.flat_map(|backend| &backend.counts);
+        let old_failures = counts
+            .filter(|counts| counts.side == Side::Webhook)
+            .find(|counts| {
+                counts
+                    .outcomes
+                    .iter()
+                    .any(|it| it.outcome == Outcome::Refused)
+            })
+            .unwrap()
+            .clone();
+        for backend in &mut status.backends {
+            let loss = BackendLoss {
+                reason: reason.clone(),
+                side: None,
+                count: 9,
+                first: time - ago,
+                last: time - ago,
+            };
+            backend.losses = Some(Vec::from_iter(
+                backend.backend.starts_with(of).then_some(loss),
+            ));
+            backend.watched_since = time - SignedDuration::from_hours(3);
+            if backend.backend.starts_with("ingress-nginx") {
+                backend.counts = vec![old_failures.clone()];
+            }
+        }
+        assert_eq!(
+            cause_of_ingress(&evidence),
+            cause,
+            "{reason} of {of}, {ago:#} ago"
+        );
+    }
+}
+
+#[test]
+fn the_network_is_not_blamed_where_the_node_may_have_dropped_it_unseen() {
+    let hour = SignedDuration::from_hours(1);
+    for (kind, hides_drops, dropped_ago, cause) in [
+        (DatapathKind::OpenVSwitch, true, None, Cause::Unexplained),
+        (
+            DatapathKind::OpenVSwitch,
+            false,
+            None,
+            Cause::DroppedInNetwork,
+        ),
+        (
+            DatapathKind::WireGuard,
+            false,
+            Some(SignedDuration::ZERO),
+            Cause::Unexplained,
+        ),
+        (
+            DatapathKind::WireGuard,
+            false,
+            Some(hour),
+            Cause::DroppedInNetwork,
+        ),
+    ] {
+        let mut evidence = sample();
+        let time = evidence.time;
+        worker_of_ingress(&mut evidence).datapaths = vec![Datapath {
+            kind: kind.clone(),
+            device: "dev0".into(),
+            unseen: None,
+            hides_drops,
+            dropped: dropped_ago.map(|ago| TunnelDrops {
+                count: 3,
+                first: time - ago,
+                last: time - ago,
+                drop_reason: None,
+                source: [10, 10, 1, 2].into(),
+                port: 51871,
+            }),
+        }];
+        assert_eq!(cause_of_ingress(&evidence), cause, "{kind}");
+    }
 }

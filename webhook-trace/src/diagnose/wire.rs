@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::words::date;
 use crate::model::{
     AgentEvidence, Answers, BackendStatus, CallerKind, Change, Counts, EndpointStatus, Event,
-    Evidence, Listener, Outcome, OutcomeResult, Side, Stage,
+    Evidence, Hook, Listener, LossReason, Outcome, OutcomeResult, Side, Stage,
 };
 
 /// One agent's view of one backend.
@@ -185,15 +185,46 @@ impl<'a> View<'a> {
         attempts.fold(0, u64::saturating_add) > decided
     }
 
+    /// `None` for an agent that does not tell its losses by backend.
+    fn has_lost_since(
+        &self,
+        side: &Side,
+        since: Timestamp,
+        matters: fn(&LossReason) -> bool,
+    ) -> Option<bool> {
+        let mut losses = self.backend.losses.as_ref()?.iter();
+        let has_own = losses.any(|loss| {
+            matters(&loss.reason)
+                && loss.last >= since
+                && loss.side.as_ref().is_none_or(|own| own == side)
+        });
+        Some(has_own || self.agent.status.losses.last_unplaced >= Some(since))
+    }
+
+    /// Says why this node may have discarded a packet after `since` with no event for it.
+    pub fn hidden_drops(&self, since: Timestamp) -> Option<String> {
+        let node = self.node();
+        self.agent.status.datapaths.iter().find_map(|datapath| {
+            let kind = datapath.kind.title();
+            if datapath.hides_drops {
+                return Some(format!("{kind} on {node} can discard packets unseen"));
+            }
+            let dropped = datapath.dropped.as_ref().filter(|all| all.last >= since)?;
+            Some(format!(
+                "{node} is discarding {kind} packets, the latest from {} to UDP port {} ({})",
+                dropped.source,
+                dropped.port,
+                dropped.drop_reason.as_deref().unwrap_or("no reason given")
+            ))
+        })
+    }
+
     /// How many failures it counted on `side` that may be recent and that we have no event of.
     pub fn failures_without_detail(&self, side: &Side, window_start: Timestamp) -> u64 {
+        let totals = &self.agent.status.losses;
         let has_lost = self
-            .agent
-            .status
-            .losses
-            .events_dropped
-            .values()
-            .any(|&count| count > 0);
+            .has_lost_since(side, window_start, LossReason::loses_detail)
+            .unwrap_or_else(|| totals.events_dropped.values().any(|&count| count > 0));
         if !has_lost && self.backend.watched_since < window_start {
             return 0;
         }
@@ -223,14 +254,20 @@ impl<'a> View<'a> {
         let losses = &status.losses;
         let has_undated_miss = losses.last_missed.is_none()
             && losses.observations_missed.values().any(|&count| count > 0);
-        let reason = if let Some(hook) = status.hooks.iter().find(|hook| !hook.attached) {
+        let was_blind = self
+            .has_lost_since(side, since, LossReason::blinds)
+            .unwrap_or(has_undated_miss || losses.last_blind >= Some(since));
+        // The `connect` hooks see only what leaves.
+        let matters = |hook: &&Hook| *side == Side::Caller || !hook.name.starts_with("connect");
+        let mut hooks = status.hooks.iter().filter(matters);
+        let reason = if let Some(hook) = hooks.find(|hook| !hook.attached) {
             format!("could not attach its hook {}", hook.name)
         } else if self.backend.watched_since > since {
             format!(
                 "has watched this backend only since {}",
                 date(self.backend.watched_since)
             )
-        } else if has_undated_miss || losses.last_blind >= Some(since) {
+        } else if was_blind {
             "missed observations in that time".to_owned()
         } else if self.failures_without_detail(side, window_start) > 0 {
             "counted failures whose detail it has lost".to_owned()

@@ -1,9 +1,6 @@
 //! Reads the agents, and fills in from them what the API server could not say.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, anyhow};
 use jiff::{SignedDuration, Timestamp};
@@ -104,12 +101,8 @@ async fn read_patiently(agent: &Agent, query: &Query) -> Result<(AgentEvidence, 
         changes,
     };
 
-    let mut failures = HashMap::<_, usize>::new();
-    for event in evidence.events.iter().filter(|event| event.is_failure()) {
-        *failures.entry(&event.backend).or_default() += 1;
-    }
-    if failures.values().any(|&count| Some(count) == query.limit) {
-        evidence.status.losses.note_not_fetched();
+    if let Some(limit) = query.limit {
+        evidence.note_not_fetched(limit);
     }
     if error.abs() > SKEW {
         shift(&mut evidence, error);
@@ -127,8 +120,12 @@ pub fn shift(agent: &mut AgentEvidence, by: SignedDuration) {
             .last_sync
             .iter_mut()
             .chain(&mut status.losses.last_missed)
-            .chain(&mut status.losses.last_blind),
+            .chain(&mut status.losses.last_blind)
+            .chain(&mut status.losses.last_unplaced),
     );
+    for dropped in status.datapaths.iter_mut().flat_map(|on| &mut on.dropped) {
+        times.extend([&mut dropped.first, &mut dropped.last]);
+    }
     let mut listeners = Vec::new();
     for backend in &mut status.backends {
         times.push(&mut backend.watched_since);
@@ -138,6 +135,9 @@ pub fn shift(agent: &mut AgentEvidence, by: SignedDuration) {
                 .iter_mut()
                 .flat_map(|answers| [&mut answers.first, &mut answers.last]),
         );
+        for loss in backend.losses.iter_mut().flatten() {
+            times.extend([&mut loss.first, &mut loss.last]);
+        }
         for endpoint in &mut backend.endpoints {
             times.push(&mut endpoint.watched_since);
             listeners.extend(endpoint.listeners.iter_mut().flatten());

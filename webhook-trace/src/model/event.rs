@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{CallerKind, Outcome, OutcomeResult, Side, Stage, Webhook, backend::is_named};
+use super::{
+    CallerKind, DatapathKind, Outcome, OutcomeResult, Side, Stage, Webhook, backend::is_named,
+};
 
 /// The far side reports some outcomes up to one sweep later than the caller does.
 pub const SETTLING: SignedDuration = SignedDuration::from_millis(500);
@@ -115,6 +117,9 @@ pub struct Detail {
     /// probe, such as one through the API server's pod proxy.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub no_server_name: bool,
+    /// What was dropped was this tunnel's packet around the connection's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tunnel: Option<DatapathKind>,
     /// Given for failures after the connect stage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from_caller: Option<Transfer>,

@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentStatus, Backend, Change, ClusterFacts, Event, Gate, PodFacts, PolicyFacts, Reason,
-    Replica, ServedChain, ServiceLookup,
+    AgentStatus, Backend, BackendLoss, Change, ClusterFacts, Event, Gate, LossReason, PodFacts,
+    PolicyFacts, Reason, Replica, ServedChain, ServiceLookup,
 };
 
 /// Rises only when an older release would misread the file. New fields need no new version.
@@ -91,6 +91,35 @@ pub struct AgentEvidence {
     pub status: AgentStatus,
     pub events: Vec<Event>,
     pub changes: Vec<Change>,
+}
+
+impl AgentEvidence {
+    /// A backend with `limit` failures here may have had earlier ones that were not fetched.
+    pub fn note_not_fetched(&mut self, limit: usize) {
+        let mut held = BTreeMap::<&str, (usize, Timestamp)>::new();
+        for event in self.events.iter().filter(|event| event.is_failure()) {
+            let (count, oldest) = held.entry(&event.backend).or_insert((0, event.time));
+            (*count, *oldest) = (*count + 1, event.time.min(*oldest));
+        }
+        held.retain(|_, (count, _)| *count >= limit);
+        if !held.is_empty() {
+            let dropped = &mut self.status.losses.events_dropped;
+            dropped.insert(LossReason::NotFetched.to_string(), 1);
+        }
+        for backend in &mut self.status.backends {
+            if let (Some(losses), Some(&(_, oldest))) =
+                (&mut backend.losses, held.get(backend.backend.as_str()))
+            {
+                losses.push(BackendLoss {
+                    reason: LossReason::NotFetched,
+                    side: None,
+                    count: 1,
+                    first: oldest,
+                    last: oldest,
+                });
+            }
+        }
+    }
 }
 
 /// One failed call, found in the text of `--error`.

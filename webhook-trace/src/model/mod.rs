@@ -6,6 +6,7 @@ mod backend;
 mod calls;
 mod certificate;
 mod change;
+mod datapath;
 mod event;
 mod evidence;
 mod finding;
@@ -19,6 +20,7 @@ pub use self::{
     calls::{CallCounts, Reading, Replica},
     certificate::{CaBundle, Certificate, ServedChain},
     change::{Change, ChangeKind},
+    datapath::{Datapath, DatapathKind, TunnelDrops},
     event::{Caller, Detail, Event, EventEndpoint, EventLine, SETTLING, Transfer},
     evidence::{
         AgentEvidence, BackendEvidence, EVIDENCE_VERSION, Evidence, KnownFrom, PastedError,
@@ -34,8 +36,8 @@ pub use self::{
         ServiceLookup,
     },
     status::{
-        AgentStatus, Answers, BackendStatus, Counts, EndpointStatus, Hook, IndexStatus, Latency,
-        Listener, Losses, OutcomeCount,
+        AgentStatus, Answers, BackendLoss, BackendStatus, Counts, EndpointStatus, Hook,
+        IndexStatus, Latency, Listener, LossReason, Losses, OutcomeCount,
     },
     symptom::{Reason, Symptom},
 };

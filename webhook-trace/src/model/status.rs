@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CallerKind, Endpoint, Outcome, OutcomeResult, Side, Stage, Webhook, backend::is_named,
+    CallerKind, Datapath, Endpoint, Outcome, OutcomeResult, Side, Stage, Webhook,
+    backend::is_named, names::open_enum,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,11 +22,23 @@ pub struct AgentStatus {
     pub hooks: Vec<Hook>,
     /// What this agent cannot see, in words.
     pub blind_spots: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub datapaths: Vec<Datapath>,
     /// An API server's address is this node's.
     pub runs_api_server: bool,
     pub index: IndexStatus,
     pub losses: Losses,
     pub backends: Vec<BackendStatus>,
+}
+
+impl AgentStatus {
+    /// The blind spots that are no lasting property of the node's datapaths.
+    pub fn own_blind_spots(&self) -> impl Iterator<Item = &String> {
+        self.blind_spots.iter().filter(|spot| {
+            let mut datapaths = self.datapaths.iter();
+            !datapaths.any(|datapath| datapath.unseen.as_ref() == Some(spot))
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +66,43 @@ pub struct Losses {
     /// No earlier than the latest miss that may have hidden a packet. Until then, silence proves
     /// nothing.
     pub last_blind: Option<Timestamp>,
+    /// No earlier than the latest loss that is not among any backend's, and may be about any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_unplaced: Option<Timestamp>,
+}
+
+open_enum!(LossReason {
+    RingFull = "ring_full",
+    HistoryFull = "history_full",
+    /// The client holds fewer of the agent's failures than the agent does.
+    NotFetched = "not_fetched",
+    FlowTableFull = "flow_table_full",
+    CounterTableFull = "counter_table_full",
+    Unreadable = "unreadable",
+    Http2 = "http2",
+});
+
+impl LossReason {
+    /// Events are gone, and the counts are still exact.
+    pub fn loses_detail(&self) -> bool {
+        matches!(self, Self::RingFull | Self::HistoryFull | Self::NotFetched)
+    }
+
+    /// Something may have arrived and not been counted.
+    pub fn blinds(&self) -> bool {
+        !self.loses_detail() && *self != Self::Http2
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BackendLoss {
+    pub reason: LossReason,
+    /// `None` if it is about both.
+    pub side: Option<Side>,
+    pub count: u64,
+    /// When the first and the last of the lost things happened.
+    pub first: Timestamp,
+    pub last: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +116,9 @@ pub struct BackendStatus {
     pub counts: Vec<Counts>,
     /// Answers have no events, so this is the proof that a pooled connection works.
     pub answers: Vec<Answers>,
+    /// `None` from an agent that knows only its totals.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub losses: Option<Vec<BackendLoss>>,
 }
 
 impl BackendStatus {
@@ -131,13 +184,6 @@ pub struct Answers {
     pub count: u64,
     pub first: Timestamp,
     pub last: Timestamp,
-}
-
-impl Losses {
-    /// A client holds fewer of the agent's failures than the agent does.
-    pub fn note_not_fetched(&mut self) {
-        self.events_dropped.insert("not_fetched".to_owned(), 1);
-    }
 }
 
 impl Latency {

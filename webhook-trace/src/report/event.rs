@@ -25,6 +25,13 @@ pub fn story(event: &Event) -> String {
             .iter()
             .map(|error| format!("error={error}")),
     );
+    parts.extend(
+        event
+            .detail
+            .tunnel
+            .iter()
+            .map(|kind| format!("tunnel={kind}")),
+    );
     parts.extend(event.detail.alert.map(|code| format!("alert={code}")));
     parts.extend((event.retransmits > 0).then(|| format!("retransmits={}", event.retransmits)));
     if let Some(first) = event.webhooks.first() {

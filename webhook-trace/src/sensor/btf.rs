@@ -1,10 +1,10 @@
 //! What differs between kernels, read from the running one's BTF.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail};
-use btf_rs::{Backend, Btf, Struct, Type};
-use webhook_trace_common::settings::{DropClass, Offsets};
+use btf_rs::{Backend, Btf, Member, Struct, Type};
+use webhook_trace_common::settings::Offsets;
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -39,6 +39,8 @@ impl KernelTypes {
             })
         };
         let of = |name, member| at(&self.structure(name)?, member);
+        let conntrack = at(&skb, "_nfct").ok().zip(self.original_port());
+        let (skb_conntrack, conntrack_original_port) = conntrack.unwrap_or_default();
         Ok(Offsets {
             sock_family: at(&common, "skc_family")?,
             sock_state: at(&common, "skc_state")?,
@@ -65,6 +67,9 @@ impl KernelTypes {
             tcp_rcv_nxt: at(&tcp, "rcv_nxt")?,
             tcp_bytes_acked: at(&tcp, "bytes_acked")?,
             tcp_bytes_received: at(&tcp, "bytes_received")?,
+            tcp_snd_nxt: at(&tcp, "snd_nxt")?,
+            tcp_first_sent: at(&tcp, "first_tx_mstamp")?,
+            tcp_retransmits: of("inet_connection_sock", "icsk_retransmits")?,
             skb_dev: at(&skb, "dev")?,
             skb_sock: at(&skb, "sk")?,
             skb_dst: at(&skb, "_skb_refdst")?,
@@ -73,6 +78,8 @@ impl KernelTypes {
             skb_tail: at(&skb, "tail")?,
             skb_network_header: at(&skb, "network_header")?,
             skb_icmp_errno: at(&skb, "cb")? + of("sock_exterr_skb", "ee")?,
+            skb_conntrack,
+            conntrack_original_port,
             dst_dev: of("dst_entry", "dev")?,
             dev_net: at(&device, "nd_net")?,
             dev_flags: at(&device, "flags")?,
@@ -84,25 +91,44 @@ impl KernelTypes {
             net_inode: of("net", "ns")? + of("ns_common", "inum")?,
             task_leader: at(&task, "group_leader")?,
             task_name: at(&task, "comm")?,
+            padding: 0,
         })
     }
 
-    /// Empty before Linux 5.17.
-    pub fn drop_reasons(&self) -> DropReasons {
-        let types = self
-            .0
-            .resolve_types_by_name("skb_drop_reason")
-            .unwrap_or_default();
+    /// Adds a module's types, if it is loaded and has any.
+    pub fn with_module(self, name: &str) -> Self {
+        let path = Path::new(PATH).with_file_name(name);
+        Btf::from_split_file(path, &self.0).map_or(self, Self)
+    }
+
+    /// The names of its values. Empty if there is no such type.
+    pub fn enumeration(&self, name: &str) -> BTreeMap<u32, String> {
+        let types = self.0.resolve_types_by_name(name).unwrap_or_default();
         let members = types.iter().flat_map(|found| match found {
-            Type::Enum(reasons) => reasons.members.as_slice(),
+            Type::Enum(values) => values.members.as_slice(),
             _ => &[],
         });
-        let names = members.filter_map(|member| {
-            let name = self.0.resolve_name(member).ok()?;
-            let short = name.strip_prefix("SKB_DROP_REASON_").unwrap_or(&name);
-            Some((member.val(), short.to_owned()))
-        });
-        DropReasons(names.collect())
+        members
+            .filter_map(|member| Some((member.val(), self.0.resolve_name(member).ok()?)))
+            .collect()
+    }
+
+    /// Where a conntrack entry has the destination port of its connection's first packet.
+    fn original_port(&self) -> Option<u32> {
+        let tuple = self.structure("nf_conntrack_tuple").ok()?;
+        let is_destination =
+            |member: &&Member| self.0.resolve_name(*member).is_ok_and(|name| name == "dst");
+        let destination = tuple.members.iter().find(is_destination)?;
+        let Type::Struct(inside) = self.0.resolve_chained_type(destination).ok()? else {
+            return None;
+        };
+        let of = |name, member| self.member(&self.structure(name).ok()?, member);
+        Some(
+            of("nf_conn", "tuplehash")?
+                + of("nf_conntrack_tuple_hash", "tuple")?
+                + destination.bit_offset() / 8
+                + self.member(&inside, "u")?,
+        )
     }
 
     fn structure(&self, name: &str) -> Result<Struct> {
@@ -128,47 +154,5 @@ impl KernelTypes {
                 found => (found == name).then_some(offset),
             }
         })
-    }
-}
-
-/// The running kernel's own names for its drop reasons.
-#[derive(Clone, Debug, Default)]
-pub struct DropReasons(BTreeMap<u32, String>);
-
-impl DropReasons {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Reasons of subsystems such as Open vSwitch have names only in their modules.
-    pub fn name(&self, reason: u32) -> String {
-        self.0
-            .get(&reason)
-            .cloned()
-            .unwrap_or_else(|| format!("{reason:#x}"))
-    }
-
-    pub(super) fn classes(&self) -> impl Iterator<Item = (u32, DropClass)> {
-        self.0.iter().map(|(&reason, name)| (reason, class(name)))
-    }
-}
-
-fn class(name: &str) -> DropClass {
-    match name {
-        "NO_SOCKET" => DropClass::NO_SOCKET,
-        "NETFILTER_DROP" | "BPF_CGROUP_EGRESS" | "SOCKET_FILTER" | "SECURITY_HOOK" | "XDP" => {
-            DropClass::FILTER
-        }
-        _ if name.starts_with("TC_") => DropClass::FILTER,
-        // A bridge floods, a capture overflows, a socket closes with data queued.
-        "SKB_NOT_DROPPED_YET"
-        | "SKB_CONSUMED"
-        | "OTHERHOST"
-        | "PACKET_SOCK_ERROR"
-        | "QUEUE_PURGE"
-        | "BRIDGE_INGRESS_STP_STATE" => DropClass::HARMLESS,
-        // What TCP discards has already passed the socket's hook.
-        _ if name.starts_with("TCP_") => DropClass::HARMLESS,
-        _ => DropClass::OTHER,
     }
 }

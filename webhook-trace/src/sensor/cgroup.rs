@@ -70,6 +70,10 @@ impl Cgroup {
         }
     }
 
+    pub(super) fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub(super) fn open(&self) -> Result<fs::File> {
         fs::File::open(&self.0).with_context(|| format!("cannot open {self}"))
     }

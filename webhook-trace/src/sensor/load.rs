@@ -21,13 +21,16 @@ use webhook_trace_common::settings::{DROP_REASONS, Settings};
 
 use super::{
     Sensor,
-    btf::{DropReasons, KernelTypes},
+    btf::KernelTypes,
     cgroup::Cgroup,
+    dial_hooks::{DialHooks, DialProgram},
+    drop_reasons::DropReasons,
     maps::{self, Maps, Plain},
+    refusal::{explain, rule_out_lockdown},
 };
 use crate::model::Hook;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.bpf.o");
+pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("programs.bpf.o");
 
 pub(super) const EXPIRE: &str = "wt_expire";
 const STATE: &str = "wt_state";
@@ -44,7 +47,7 @@ const HOOKS: [HookSpec; 6] = [
     HookSpec {
         name: "inet_sock_set_state",
         program: STATE,
-        provides: Some("ICMP errors, and callers that give up without a packet"),
+        provides: Some("ICMP errors, callers that give up without a packet, and dials under IPVS"),
     },
     HookSpec {
         name: "kfree_skb",
@@ -64,12 +67,12 @@ const HOOKS: [HookSpec; 6] = [
     HookSpec {
         name: "connect4",
         program: "wt_connect4",
-        provides: Some("the process behind an IPv4 dial, and dials that send nothing"),
+        provides: Some("IPv4 dials that send nothing"),
     },
     HookSpec {
         name: "connect6",
         program: "wt_connect6",
-        provides: Some("the process behind an IPv6 dial, and dials that send nothing"),
+        provides: Some("IPv6 dials that send nothing"),
     },
 ];
 
@@ -93,18 +96,20 @@ pub struct SkippedRuns {
 pub(super) struct Programs {
     pub(super) ebpf: Ebpf,
     failed: Vec<&'static str>,
-    pub(super) blind_spots: Vec<String>,
+    has_drop_reasons: bool,
+    dial_hooks: DialHooks,
 }
 
 /// Programs that the verifier has accepted, and that nothing runs yet.
 pub struct Loaded {
     programs: Programs,
-    pub drop_reasons: DropReasons,
+    drop_reasons: DropReasons,
     pub logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
 impl Loaded {
     pub fn new(options: Options) -> Result<Self> {
+        rule_out_lockdown()?;
         let (settings, drop_reasons) = settings(options)?;
         let log_level = if options.debug { u8::MAX } else { 0 };
         let mut ebpf = EbpfLoader::new()
@@ -128,13 +133,9 @@ impl Loaded {
         let mut programs = Programs {
             ebpf,
             failed: Vec::new(),
-            blind_spots: Vec::new(),
+            has_drop_reasons: !drop_reasons.is_empty(),
+            dial_hooks: DialHooks::default(),
         };
-        if drop_reasons.is_empty() {
-            let text =
-                "the kernel gives no drop reasons (Linux 5.17 does), so only dropped SYNs are seen";
-            programs.blind_spots.push(text.to_owned());
-        }
         let btf = Btf::from_sys_fs().context("cannot read the kernel's BTF")?;
         let mut failures = load_all(&mut programs.ebpf, &btf);
         if let Some(error) = failures.remove(EXPIRE) {
@@ -150,8 +151,8 @@ impl Loaded {
         })
     }
 
-    pub fn blind_spots(&self) -> &[String] {
-        &self.programs.blind_spots
+    pub fn blind_spots(&self) -> Vec<String> {
+        self.programs.blind_spots()
     }
 
     pub fn attach(self, cgroup: &Cgroup) -> Result<Sensor> {
@@ -164,9 +165,15 @@ impl Loaded {
         {
             maps.drop_classes.set(reason, Plain(class), 0)?;
         }
-        let cgroup = cgroup.open()?;
-        programs.each_hook("attach", |program, hook| attach(program, hook, &cgroup))?;
+        let root = cgroup.open()?;
+        maps.node_cgroup.set(0, root.as_raw_fd(), 0)?;
+        let mut dial_programs = Vec::new();
+        programs.each_hook("attach", |program, hook| {
+            attach(program, hook, &root, &mut dial_programs)
+        })?;
+        programs.dial_hooks = DialHooks::start(cgroup.path(), dial_programs)?;
         Ok(Sensor {
+            drop_reasons: self.drop_reasons,
             records: maps::take(&mut programs.ebpf, "RECORDS")?,
             programs,
             maps,
@@ -178,7 +185,7 @@ impl Loaded {
 fn settings(options: Options) -> Result<(Settings, DropReasons)> {
     let types = KernelTypes::read()?;
     let reasons = if options.drop_reasons {
-        types.drop_reasons()
+        DropReasons::of(&types)
     } else {
         DropReasons::default()
     };
@@ -216,13 +223,20 @@ fn load(program: &mut Program, tracepoint: &str, btf: &Btf) -> Result<(), Progra
         Program::BtfTracePoint(program) => program.load(tracepoint, btf),
         Program::CgroupSkb(program) => program.load(),
         Program::CgroupSockAddr(program) => program.load(),
-        Program::RawTracePoint(program) => program.load(),
+        Program::SocketFilter(program) => program.load(),
         _ => Err(ProgramError::UnexpectedProgramType),
     }
 }
 
 /// Despite its name, `Single` makes a link that coexists with other programs on the cgroup.
-fn attach(program: &mut Program, hook: &HookSpec, cgroup: &fs::File) -> Result<(), ProgramError> {
+fn attach(
+    program: &mut Program,
+    hook: &HookSpec,
+    cgroup: &fs::File,
+    below_root: &mut Vec<DialProgram>,
+) -> Result<(), ProgramError> {
+    const CONNECT4: u32 = 10;
+    const CONNECT6: u32 = 11;
     match program {
         Program::BtfTracePoint(program) => program.attach().map(drop),
         Program::CgroupSkb(program) => {
@@ -235,33 +249,18 @@ fn attach(program: &mut Program, hook: &HookSpec, cgroup: &fs::File) -> Result<(
                 .map(drop)
         }
         Program::CgroupSockAddr(program) => {
-            program.attach(cgroup, CgroupAttachMode::Single).map(drop)
+            below_root.push(DialProgram {
+                hook: hook.name,
+                program: program.fd()?.as_fd().try_clone_to_owned()?,
+                attach_type: match hook.program {
+                    "wt_connect4" => CONNECT4,
+                    _ => CONNECT6,
+                },
+            });
+            Ok(())
         }
         _ => Err(ProgramError::UnexpectedProgramType),
     }
-}
-
-/// The verifier's log can run to megabytes, and its end says what matters.
-fn explain(verb: &str, what: &str, error: ProgramError) -> anyhow::Error {
-    const LOG_LINES: usize = 12;
-    let ProgramError::LoadError {
-        io_error,
-        verifier_log,
-    } = error
-    else {
-        return anyhow::Error::from(error).context(format!("cannot {verb} {what}"));
-    };
-    let log = verifier_log.to_string();
-    tracing::debug!("the verifier said:\n{log}");
-    let lines: Vec<_> = log
-        .lines()
-        .filter(|line| !line.starts_with("subprog "))
-        .collect();
-    let end = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
-    anyhow!(
-        "cannot {verb} {what}: {io_error}. Linux 5.15 or later is needed; on such a kernel, \
-         please report this:\n{end}"
-    )
 }
 
 impl Programs {
@@ -285,15 +284,11 @@ impl Programs {
                 continue;
             };
             let error = explain(verb, hook.name, error);
-            let Some(provides) = hook.provides else {
+            if hook.provides.is_none() {
                 return Err(error);
-            };
+            }
             tracing::warn!("{error:#}");
             self.failed.push(hook.name);
-            self.blind_spots.push(format!(
-                "{} is not attached, so these go unseen: {provides}",
-                hook.name
-            ));
         }
         Ok(())
     }
@@ -301,9 +296,30 @@ impl Programs {
     pub(super) fn hooks(&self) -> Vec<Hook> {
         let hook = |spec: &HookSpec| Hook {
             name: spec.name.to_owned(),
-            attached: !self.failed.contains(&spec.name),
+            attached: !self.failed.contains(&spec.name)
+                && self.dial_hooks.trouble(spec.name).is_none(),
         };
         HOOKS.iter().map(hook).collect()
+    }
+
+    pub(super) fn blind_spots(&self) -> Vec<String> {
+        const NO_REASONS: &str =
+            "the kernel gives no drop reasons (Linux 5.17 does), so only dropped SYNs are seen";
+        let of_hook = |hook: &HookSpec| {
+            let why = match self.dial_hooks.trouble(hook.name) {
+                Some(why) => format!(" ({why})"),
+                None => self.failed.contains(&hook.name).then(String::new)?,
+            };
+            let (name, provides) = (hook.name, hook.provides?);
+            Some(format!(
+                "{name} is not attached{why}, so these go unseen: {provides}"
+            ))
+        };
+        let no_reasons = (!self.has_drop_reasons).then(|| NO_REASONS.to_owned());
+        no_reasons
+            .into_iter()
+            .chain(HOOKS.iter().filter_map(of_hook))
+            .collect()
     }
 
     pub(super) fn skipped_runs(&self) -> SkippedRuns {

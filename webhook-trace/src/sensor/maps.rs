@@ -1,25 +1,25 @@
 //! Typed handles on the programs' maps.
 
-use std::{
-    io,
-    os::fd::{AsFd, AsRawFd},
-};
+use std::{io, os::fd::AsFd};
 
 use anyhow::{Context, Result};
 use aya::{
     Ebpf,
-    maps::{Array, HashMap, IterableMap, LpmTrie, Map, MapData, MapError},
+    maps::{Array, CgroupArray, HashMap, IterableMap, LpmTrie, Map, MapData, MapError},
 };
 use bytemuck::Pod;
-use nix::libc;
 use webhook_trace_common::{
     address::Address,
-    counters::{AnswerCount, AnswerKey, CounterKey, Counters},
+    backlog::Backlog,
+    counters::{AnswerKey, CounterKey, Counters, DatedCount, LossKey},
     filter::Filter,
     flow::{Flow, Schedule},
     settings::DropClass,
     target::{Slot, Target},
+    tunnel::SealedDrops,
 };
+
+use super::syscall;
 
 /// Carries bytemuck's checked promise of plain data over to aya's unchecked one.
 #[derive(Clone, Copy)]
@@ -48,7 +48,11 @@ pub(super) struct Maps {
     pub drop_classes: Array<MapData, Plain<DropClass>>,
     pub flows: Table<u64, ScheduledFlow>,
     pub counters: Table<CounterKey, Counters>,
-    pub answers: Table<AnswerKey, AnswerCount>,
+    pub answers: Table<AnswerKey, DatedCount>,
+    pub losses: Table<LossKey, DatedCount>,
+    pub backlogs: Table<Slot, Backlog>,
+    pub sealed_drops: Array<MapData, Plain<SealedDrops>>,
+    pub node_cgroup: CgroupArray<MapData>,
     pub cells: Array<MapData, u64>,
 }
 
@@ -64,6 +68,10 @@ impl Maps {
             flows: take(ebpf, "FLOWS")?,
             counters: take(ebpf, "COUNTERS")?,
             answers: take(ebpf, "ANSWERS")?,
+            losses: take(ebpf, "LOSSES")?,
+            backlogs: take(ebpf, "BACKLOGS")?,
+            sealed_drops: take(ebpf, "SEALED_DROPS")?,
+            node_cgroup: take(ebpf, "NODE_CGROUP")?,
             cells: take(ebpf, "CELLS")?,
         })
     }
@@ -114,7 +122,7 @@ pub(super) fn for_each<K: Pod, V: Pod>(
     table: &Table<K, V>,
     mut visit: impl FnMut(&K, &V),
 ) -> Result<()> {
-    const BPF_MAP_LOOKUP_BATCH: libc::c_long = 24;
+    const BPF_MAP_LOOKUP_BATCH: i32 = 24;
     const BATCH: u32 = 256;
     let (mut keys, mut values) = (
         vec![K::zeroed(); BATCH as usize],
@@ -127,22 +135,14 @@ pub(super) fn for_each<K: Pod, V: Pod>(
         keys: keys.as_mut_ptr() as u64,
         values: values.as_mut_ptr() as u64,
         count: 0,
-        map_fd: table.map().fd().as_fd().as_raw_fd().cast_unsigned(),
+        map_fd: syscall::word(table.map().fd().as_fd()),
         elem_flags: 0,
         flags: 0,
     };
     loop {
         attributes.count = BATCH;
         // SAFETY: both buffers hold `count` elements, of the sizes that aya checked against the map.
-        let status = unsafe {
-            libc::syscall(
-                libc::SYS_bpf,
-                BPF_MAP_LOOKUP_BATCH,
-                &raw mut attributes,
-                size_of::<BatchAttributes>(),
-            )
-        };
-        let error = (status != 0).then(io::Error::last_os_error);
+        let error = unsafe { syscall::bpf(BPF_MAP_LOOKUP_BATCH, &mut attributes) }.err();
         let is_last = match error {
             Some(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(error).context("cannot read an eBPF map");

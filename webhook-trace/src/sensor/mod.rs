@@ -5,10 +5,14 @@
 mod btf;
 pub mod cgroup;
 mod clock;
+mod dial_hooks;
+mod drop_reasons;
 mod load;
 mod maps;
 pub mod preflight;
+mod refusal;
 mod sweep;
+mod syscall;
 mod watch;
 
 use std::{
@@ -20,13 +24,14 @@ use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
 use tokio::io::{Interest, unix::AsyncFd};
 use webhook_trace_common::{
-    counters::{AnswerCount, AnswerKey, Cell, CounterKey, Counters},
+    counters::{AnswerKey, Cell, CounterKey, Counters, DatedCount, LossKey},
     record::{ListenRecord, OutcomeRecord, SweepRecord},
+    tunnel::SealedDrops,
 };
 
 pub use self::{
-    btf::DropReasons,
     clock::Clock,
+    drop_reasons::DropReasons,
     load::{Loaded, Options, SkippedRuns},
     watch::Plan,
 };
@@ -42,6 +47,7 @@ pub enum Record<'a> {
 
 /// Dropping it, or the process ending in any way, detaches everything: nothing is pinned.
 pub struct Sensor {
+    pub drop_reasons: DropReasons,
     programs: load::Programs,
     maps: Maps,
     records: RingBuf<MapData>,
@@ -53,8 +59,8 @@ impl Sensor {
         self.programs.hooks()
     }
 
-    pub fn blind_spots(&self) -> &[String] {
-        &self.programs.blind_spots
+    pub fn blind_spots(&self) -> Vec<String> {
+        self.programs.blind_spots()
     }
 
     /// Readable when there are records.
@@ -90,13 +96,25 @@ impl Sensor {
     /// As [`counters`](Self::counters).
     pub fn answers(
         &mut self,
-        keep: impl Fn(&AnswerKey, &AnswerCount) -> bool,
-    ) -> Result<Vec<(AnswerKey, AnswerCount)>> {
+        keep: impl Fn(&AnswerKey, &DatedCount) -> bool,
+    ) -> Result<Vec<(AnswerKey, DatedCount)>> {
         maps::retain(&mut self.maps.answers, keep)
     }
 
+    /// As [`counters`](Self::counters).
+    pub fn losses(
+        &mut self,
+        keep: impl Fn(&LossKey) -> bool,
+    ) -> Result<Vec<(LossKey, DatedCount)>> {
+        maps::retain(&mut self.maps.losses, |key, _| keep(key))
+    }
+
+    pub fn sealed_drops(&self) -> Result<SealedDrops> {
+        Ok(self.maps.sealed_drops.get(&0, 0)?.0)
+    }
+
     pub fn cell(&self, cell: Cell) -> Result<u64> {
-        Ok(self.maps.cells.get(&(cell as u32), 0)?)
+        Ok(self.maps.cells.get(&cell.index(), 0)?)
     }
 
     pub fn skipped_runs(&self) -> SkippedRuns {
@@ -118,4 +136,29 @@ pub fn readiness(ring: &impl AsFd) -> io::Result<AsyncFd<OwnedFd>> {
     let copy = ring.as_fd().try_clone_to_owned()?;
     // SAFETY: the copy is owned, so it stays open and unchanged for as long as it is registered.
     Ok(unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?)
+}
+
+#[cfg(test)]
+mod tests {
+    use object::{Object, ObjectSection, SectionKind};
+
+    /// Every atomic instruction's operation, from its last four bytes.
+    fn atomic_operations() -> Vec<u32> {
+        let object = object::File::parse(super::load::OBJECT).unwrap();
+        let code = object
+            .sections()
+            .filter(|at| at.kind() == SectionKind::Text);
+        code.flat_map(|section| section.data().unwrap().as_chunks::<8>().0)
+            .filter(|instruction| matches!(instruction[0], 0xc3 | 0xdb))
+            .map(|instruction| u32::from_le_bytes(*instruction.last_chunk().unwrap()))
+            .collect()
+    }
+
+    #[test]
+    fn counts_are_added_to_without_fetching() {
+        const ADD: u32 = 0;
+        const FETCH_AND_ADD: u32 = 1;
+        let operations = atomic_operations();
+        assert!(operations.contains(&ADD) && !operations.contains(&FETCH_AND_ADD));
+    }
 }

@@ -1,28 +1,46 @@
 //! Can this node run the programs? Each check gives what it found, or the remedy.
 
-use std::fs;
+use std::{ffi::OsStr, fs};
 
 use anyhow::{Context, Result, bail};
+use nix::sys::utsname::UtsName;
 
 use super::btf;
 
-const OLDEST_KERNEL: (u32, u32) = (5, 15);
+pub(super) const OLDEST_KERNEL: (u32, u32) = (5, 15);
 
-pub fn kernel() -> Result<String> {
-    let release = nix::sys::utsname::uname()?
-        .release()
-        .to_string_lossy()
-        .into_owned();
-    let mut numbers = release
-        .split(|c: char| !c.is_ascii_digit())
-        .map(str::parse::<u32>);
-    match (numbers.next(), numbers.next()) {
-        // Distributions backport eBPF, so only loading the programs can say no.
-        (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < OLDEST_KERNEL => Ok(format!(
-            "Linux {release}, older than the {}.{} that the programs were written for",
-            OLDEST_KERNEL.0, OLDEST_KERNEL.1
-        )),
-        _ => Ok(format!("Linux {release}")),
+pub(super) struct Kernel {
+    pub(super) release: String,
+    pub(super) machine: String,
+}
+
+impl Kernel {
+    pub(super) fn running() -> Self {
+        let names = nix::sys::utsname::uname().ok();
+        let text = |name: Option<&OsStr>| name.unwrap_or_default().to_string_lossy().into_owned();
+        Self {
+            release: text(names.as_ref().map(UtsName::release)),
+            machine: text(names.as_ref().map(UtsName::machine)),
+        }
+    }
+
+    pub(super) fn is_older_than(&self, version: (u32, u32)) -> bool {
+        let mut numbers = self.release.split(|c: char| !c.is_ascii_digit());
+        let mut next = || numbers.next()?.parse().ok();
+        next().zip(next()).is_some_and(|own| own < version)
+    }
+}
+
+/// Distributions backport eBPF, so only loading the programs can say no.
+pub fn kernel() -> String {
+    let kernel = Kernel::running();
+    let ((major, minor), release) = (OLDEST_KERNEL, &kernel.release);
+    if kernel.is_older_than(OLDEST_KERNEL) {
+        format!(
+            "Linux {release}, older than the {major}.{minor} that the programs were written for"
+        )
+    } else {
+        format!("Linux {release}")
     }
 }
 

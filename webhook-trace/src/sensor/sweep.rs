@@ -1,7 +1,7 @@
 //! Finds the flows whose time has come, and has the kernel deal with each.
 
 use anyhow::{Context, Result};
-use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
+use aya::programs::{SocketFilter, TestRun, TestRunOptions};
 use webhook_trace_common::counters::Cell;
 
 use super::{Clock, Sensor, load::EXPIRE, maps};
@@ -15,7 +15,7 @@ pub struct Due {
 impl Sensor {
     pub fn due(&mut self) -> Result<Due> {
         // Disarm first: a deadline set from here on sends a new record.
-        self.maps.cells.set(Cell::NextSweep as u32, 0, 0)?;
+        self.maps.cells.set(Cell::NextSweep.index(), 0, 0)?;
         let now = Clock::now().monotonic;
         let mut due = Due {
             flows: Vec::new(),
@@ -37,9 +37,14 @@ impl Sensor {
     }
 
     pub fn expire(&mut self, flow: u64) -> Result<()> {
-        let program: &mut RawTracePoint = self.programs.get(EXPIRE)?.try_into()?;
-        let mut options = RawTracePointRunOptions::new();
-        options.args[0] = flow;
+        let program: &mut SocketFilter = self.programs.get(EXPIRE)?.try_into()?;
+        // The kernel takes an Ethernet header off the front.
+        let mut packet = [0; 14 + size_of::<u64>()];
+        packet[14..].copy_from_slice(&flow.to_ne_bytes());
+        let options = TestRunOptions {
+            data_in: Some(&packet),
+            ..TestRunOptions::new()
+        };
         program.test_run(options).context("cannot run the sweep")?;
         Ok(())
     }

@@ -18,7 +18,7 @@ use webhook_trace_common::{
 
 use super::{
     Sensor,
-    maps::{Plain, Table},
+    maps::{self, Plain, Table},
 };
 
 /// Connections outlive their endpoint, and a flow whose packets we stopped seeing would look
@@ -66,6 +66,9 @@ impl Sensor {
             &mut plan.timeouts_ms,
             &wanted.timeouts_ms,
         )?;
+        maps::retain(&mut maps.backlogs, |slot, _| {
+            wanted.timeouts_ms.contains_key(slot)
+        })?;
         sync(&mut maps.names, &mut plan.names, &wanted.names)?;
         for network in plan.api_servers.difference(&wanted.api_servers) {
             // It may never have fitted.

@@ -5,6 +5,7 @@ use std::{
     io::{self, BufRead, BufReader, BufWriter, Write},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use jiff::Timestamp;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Class;
 use crate::{
-    agent::state::{Versioned, set_aside, warn_unwritable},
+    agent::files::{Versioned, set_aside, warn_unwritable},
     model::{Change, Event, OutcomeResult},
 };
 
@@ -51,9 +52,20 @@ pub(super) struct Span {
 
 pub(super) struct Log {
     path: PathBuf,
-    file: File,
+    file: Arc<File>,
     end: u64,
     limit: u64,
+}
+
+/// Reads the log as it was when this was made, also after a compaction has replaced it.
+pub(super) struct Reader(Arc<File>);
+
+impl Reader {
+    pub(super) fn read(&self, span: Span) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; span.len as usize];
+        self.0.read_exact_at(&mut bytes, span.at).ok()?;
+        Some(bytes)
+    }
 }
 
 pub(super) struct Rewritten {
@@ -71,7 +83,7 @@ impl Log {
             .ok()?;
         let mut log = Self {
             path,
-            file,
+            file: file.into(),
             end: 0,
             limit,
         };
@@ -105,7 +117,7 @@ impl Log {
             _ => {
                 if !HEADER.starts_with(&line) {
                     set_aside(&self.path, "it is not a history file");
-                    self.file = create(&self.path, false)?;
+                    self.file = create(&self.path, false)?.into();
                 }
                 return Ok(true);
             }
@@ -135,10 +147,8 @@ impl Log {
         Ok(true)
     }
 
-    pub(super) fn read(&self, span: Span) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; span.len as usize];
-        self.file.read_exact_at(&mut bytes, span.at).ok()?;
-        Some(bytes)
+    pub(super) fn reader(&self) -> Reader {
+        Reader(self.file.clone())
     }
 
     /// After a failure the next line goes to the same place, so a disk that frees up heals.
@@ -201,7 +211,7 @@ impl Log {
     pub(super) fn replace(&mut self, rewritten: io::Result<Rewritten>) -> Option<Vec<Span>> {
         match rewritten {
             Ok(Rewritten { file, spans, end }) => {
-                (self.file, self.end) = (file, end);
+                (self.file, self.end) = (file.into(), end);
                 Some(spans)
             }
             Err(error) => {

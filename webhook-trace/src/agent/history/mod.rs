@@ -9,16 +9,21 @@ mod save;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::VecDeque, path::PathBuf, sync::Arc};
+use std::{
+    collections::VecDeque,
+    ops::RangeInclusive,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use self::log::{Log, Span};
-pub(super) use self::read::Selection;
+use self::log::{Log, Reader, Span};
+pub(super) use self::{read::Selection, save::Saver};
 use super::observation::{Narrator, Observation};
-use crate::model::Change;
+use crate::model::{BackendLoss, Change, LossReason};
 
 const CAPACITY: usize = 32_768;
 const EVICT_AT_ONCE: usize = 256;
@@ -56,31 +61,45 @@ pub(super) struct History {
     len: usize,
     first_seq: u64,
     last_seq: u64,
-    flushed_through: u64,
     latest: watch::Sender<u64>,
-    log: Option<Log>,
+    saved: Option<Reader>,
     /// Entries that left to make room.
     pub(super) evicted: u64,
+    /// The failures among them, by backend.
+    pub(super) evicted_failures: HashMap<Arc<str>, BackendLoss>,
     /// Entries that came too fast for the disk, or found it unusable.
     pub(super) unsaved: u64,
 }
 
+/// Whoever needs both locks takes the tracer's first.
+#[derive(Clone)]
+pub(super) struct SharedHistory(Arc<Mutex<History>>);
+
+impl SharedHistory {
+    pub(super) fn lock(&self) -> MutexGuard<'_, History> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 impl History {
     /// `log` is a file and the bytes that it may take. Trouble with it costs only what it holds.
-    pub(super) fn open(narrator: Narrator, log: Option<(PathBuf, u64)>) -> Self {
+    pub(super) fn open(
+        narrator: Narrator,
+        log: Option<(PathBuf, u64)>,
+    ) -> (SharedHistory, Option<Saver>) {
         let mut history = Self {
             narrator,
             queues: HashMap::default(),
             len: 0,
             first_seq: 0,
             last_seq: Timestamp::now().as_nanosecond().try_into().unwrap_or(0),
-            flushed_through: 0,
             latest: watch::Sender::new(0),
-            log: None,
+            saved: None,
             evicted: 0,
+            evicted_failures: HashMap::default(),
             unsaved: 0,
         };
-        history.log = log.and_then(|(path, limit)| {
+        let log = log.and_then(|(path, limit)| {
             Log::open(path, limit, |head, span| {
                 history.last_seq = history.last_seq.max(head.seq);
                 let (seq, time, body) = (head.seq, head.time.as_nanosecond(), Body::Saved(span));
@@ -90,10 +109,18 @@ impl History {
                 );
             })
         });
-        (history.first_seq, history.flushed_through, history.evicted) =
-            (history.last_seq, history.last_seq, 0);
+        let flushed_through = history.last_seq;
+        (history.first_seq, history.evicted) = (flushed_through, 0);
+        history.evicted_failures.clear();
+        history.saved = log.as_ref().map(Log::reader);
         history.announce();
-        history
+        let history = SharedHistory(Arc::new(Mutex::new(history)));
+        let saver = log.map(|log| Saver {
+            history: history.clone(),
+            log,
+            flushed_through,
+        });
+        (history, saver)
     }
 
     /// `time_of` turns a record's monotonic time into nanoseconds since the epoch.
@@ -158,20 +185,40 @@ impl History {
 
     fn make_room(&mut self) {
         // Of equals, the one that has been quiet longest: backends come and go.
-        let by_length = |queue: &&mut Queue| {
+        let by_length = |(_, queue): &(_, &mut Queue)| {
             (
                 queue.entries.len(),
                 std::cmp::Reverse(queue.entries.back().map(|last| last.seq)),
             )
         };
-        let Some(longest) = self.queues.values_mut().max_by_key(by_length) else {
+        let Some((key, longest)) = self.queues.iter_mut().max_by_key(by_length) else {
             return;
         };
         let count = longest.entries.len().div_ceil(8).min(EVICT_AT_ONCE);
+        let times = longest.entries[0].time..=longest.entries[count - 1].time;
         longest.evict(count);
+        let key = key.clone();
+        self.note_evicted(&key, count, times);
+        self.queues.retain(|_, queue| !queue.entries.is_empty());
+    }
+
+    fn note_evicted(&mut self, key: &(Arc<str>, Class), count: usize, times: RangeInclusive<i128>) {
         self.len -= count;
         self.evicted += count as u64;
-        self.queues.retain(|_, queue| !queue.entries.is_empty());
+        if key.1 != Class::Failure {
+            return;
+        }
+        let [first, last] = [times.start(), times.end()]
+            .map(|time| Timestamp::from_nanosecond(*time).unwrap_or_default());
+        let loss = self.evicted_failures.entry(key.0.clone());
+        let loss = loss.or_insert(BackendLoss {
+            reason: LossReason::HistoryFull,
+            side: None,
+            count: 0,
+            first,
+            last,
+        });
+        (loss.count, loss.last) = (loss.count + count as u64, loss.last.max(last));
     }
 }
 
@@ -183,6 +230,11 @@ impl Queue {
         if self.entries.len() < self.entries.capacity() / 4 {
             self.entries.shrink_to_fit();
         }
+    }
+
+    fn position(&self, seq: u64) -> Option<usize> {
+        let found = self.entries.binary_search_by_key(&seq, |entry| entry.seq);
+        found.ok()
     }
 
     /// The position of the first entry after `seq`.

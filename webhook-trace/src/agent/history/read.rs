@@ -119,7 +119,7 @@ impl History {
             }
             Body::Changed(change) => (None, Some(Change::clone(change))),
             Body::Saved(span) => {
-                return serde_json::from_slice(&self.log.as_ref()?.read(*span)?).ok();
+                return serde_json::from_slice(&self.saved.as_ref()?.read(*span)?).ok();
             }
         };
         Some(Line {

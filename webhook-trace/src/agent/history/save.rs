@@ -1,129 +1,158 @@
 //! Decides what goes to disk, and what stays there.
+//!
+//! A disk can stall for long, so nothing here writes while it holds the history's lock. Entries
+//! may leave meanwhile, which is why they are known by their cursor and not by their position.
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::{Body, Class, Entry, History, log::Span};
+use super::{
+    Body, Class, Entry, History, SharedHistory,
+    log::{Log, Span},
+};
 
 /// Per queue and flush. Of a storm, the disk gets the first few and the latest few.
 const BURST: usize = 64;
 
-type Place = ((Arc<str>, Class), usize);
+type Place = ((Arc<str>, Class), u64);
 
-impl History {
+/// The one writer of the history's file.
+pub struct Saver {
+    pub(super) history: SharedHistory,
+    pub(super) log: Log,
+    pub(super) flushed_through: u64,
+}
+
+impl Saver {
     pub fn flush(&mut self) {
-        let flushed = std::mem::replace(&mut self.flushed_through, self.last_seq);
-        if self.log.is_none() || flushed == self.last_seq {
-            return;
-        }
-        let mut places = Vec::new();
-        for (key, queue) in &self.queues {
-            let (start, end) = (queue.after(flushed), queue.entries.len());
-            let head_end = end.min(start + BURST / 2);
-            let tail_start = end.saturating_sub(BURST / 2).max(head_end);
-            places.extend(
-                (start..head_end)
-                    .chain(tail_start..end)
-                    .map(|at| (key.clone(), at)),
-            );
-        }
-        let lines: Vec<_> = places
-            .into_iter()
-            .filter_map(|place| Some((self.bytes(self.entry(&place))?, place)))
-            .collect();
-        let mut saved = 0;
-        for (bytes, place) in lines {
-            let Some(span) = self.log.as_mut().and_then(|log| log.append(&bytes)) else {
+        let (places, last_seq) = {
+            let history = self.history.lock();
+            (history.newer_than(self.flushed_through), history.last_seq)
+        };
+        let mut unsaved = last_seq - std::mem::replace(&mut self.flushed_through, last_seq);
+        for place in places {
+            let Some(bytes) = self.bytes(&place) else {
+                continue;
+            };
+            let Some(span) = self.log.append(&bytes) else {
                 break;
             };
-            self.mark_saved(&place, span);
-            saved += 1;
-            if self.log.as_ref().is_some_and(super::Log::is_full) {
-                // Compacting moves entries, and itself saves what is left of this flush.
+            self.history.lock().mark_saved(&place, span);
+            unsaved -= 1;
+            if self.log.is_full() {
+                // Compacting itself saves what is left of this flush.
                 return self.compact();
             }
         }
-        self.unsaved += self.last_seq - flushed - saved;
+        self.history.lock().unsaved += unsaved;
     }
 
-    /// Rewrites the log with the newest entries of every queue, taken in turns while there is room.
     fn compact(&mut self) {
-        let Some(mut room) = self.log.as_ref().map(super::Log::room_after_compaction) else {
+        let room = self.log.room_after_compaction();
+        let kept = self.history.lock().newest(room, self.flushed_through);
+        let rewritten = self.log.rewrite(kept.iter().map(|place| self.bytes(place)));
+        let Some(spans) = self.log.replace(rewritten) else {
             return;
         };
+        let mut history = self.history.lock();
+        // Closing the old file frees its blocks, which also waits for the disk.
+        let old_file = history.saved.replace(self.log.reader());
+        for (place, span) in kept.iter().zip(spans) {
+            history.mark_saved(place, span);
+        }
+        history.drop_saved_except(&kept.into_iter().map(|(_, seq)| seq).collect());
+        drop(history);
+        drop(old_file);
+    }
+
+    fn bytes(&self, place: &Place) -> Option<Vec<u8>> {
+        let history = self.history.lock();
+        let entry = history.entry(place)?;
+        if let Body::Saved(span) = entry.body {
+            drop(history);
+            return self.log.reader().read(span);
+        }
+        history.serialise(entry)
+    }
+}
+
+impl History {
+    fn newer_than(&self, seq: u64) -> Vec<Place> {
+        let mut places = Vec::new();
+        for (key, queue) in &self.queues {
+            let (start, end) = (queue.after(seq), queue.entries.len());
+            let head_end = end.min(start + BURST / 2);
+            let tail_start = end.saturating_sub(BURST / 2).max(head_end);
+            let chosen = (start..head_end).chain(tail_start..end);
+            places.extend(chosen.map(|at| (key.clone(), queue.entries[at].seq)));
+        }
+        places
+    }
+
+    /// The newest entries of every queue up to `last_seq`, taken in turns while there is room.
+    fn newest(&self, mut room: u64, last_seq: u64) -> Vec<Place> {
         let mut kept = Vec::new();
         let mut turns: Vec<_> = self
             .queues
             .iter()
-            .map(|(key, queue)| (key, queue.entries.iter().enumerate().rev()))
+            .map(|(key, queue)| (key, queue.entries.range(..queue.after(last_seq)).rev()))
             .collect();
         while !turns.is_empty() {
             turns.retain_mut(|(key, entries)| {
-                let Some((at, entry)) = entries.next() else {
+                let Some(entry) = entries.next() else {
                     return false;
                 };
                 let Some(left) = self.size(entry).and_then(|size| room.checked_sub(size)) else {
                     return false;
                 };
                 room = left;
-                kept.push((entry.seq, ((*key).clone(), at)));
+                kept.push(((*key).clone(), entry.seq));
                 true
             });
         }
-        kept.sort_unstable_by_key(|(seq, _)| *seq);
-
-        let lines = kept.iter().map(|(_, place)| self.bytes(self.entry(place)));
-        let rewritten = self.log.as_ref().map(|log| log.rewrite(lines));
-        let Some(spans) = self
-            .log
-            .as_mut()
-            .zip(rewritten)
-            .and_then(|(log, rewritten)| log.replace(rewritten))
-        else {
-            return;
-        };
-        for ((_, place), span) in kept.iter().zip(spans) {
-            self.mark_saved(place, span);
-        }
-        self.drop_saved_except(&kept.into_iter().map(|(seq, _)| seq).collect());
+        kept.sort_unstable_by_key(|(_, seq)| *seq);
+        kept
     }
 
     /// Their bytes went with the old log.
     fn drop_saved_except(&mut self, kept: &HashSet<u64>) {
-        for queue in self.queues.values_mut() {
+        let mut lost = Vec::new();
+        for (key, queue) in &mut self.queues {
             queue.entries.retain(|entry| {
                 let is_lost = matches!(entry.body, Body::Saved(_)) && !kept.contains(&entry.seq);
                 if is_lost {
                     queue.evicted_through = queue.evicted_through.max(entry.seq);
-                    self.evicted += 1;
-                    self.len -= 1;
+                    lost.push((key.clone(), entry.time));
                 }
                 !is_lost
             });
         }
+        for (key, time) in lost {
+            self.note_evicted(&key, 1, time..=time);
+        }
         self.queues.retain(|_, queue| !queue.entries.is_empty());
     }
 
-    fn entry(&self, (key, at): &Place) -> &Entry {
-        &self.queues[key].entries[*at]
+    fn entry(&self, (key, seq): &Place) -> Option<&Entry> {
+        let queue = self.queues.get(key)?;
+        queue.entries.get(queue.position(*seq)?)
     }
 
-    fn mark_saved(&mut self, (key, at): &Place, span: Span) {
-        if let Some(queue) = self.queues.get_mut(key) {
-            queue.entries[*at].body = Body::Saved(span);
+    fn mark_saved(&mut self, (key, seq): &Place, span: Span) {
+        if let Some(queue) = self.queues.get_mut(key)
+            && let Some(at) = queue.position(*seq)
+        {
+            queue.entries[at].body = Body::Saved(span);
         }
     }
 
     fn size(&self, entry: &Entry) -> Option<u64> {
         match entry.body {
             Body::Saved(span) => Some(span.len.into()),
-            _ => self.bytes(entry).map(|bytes| bytes.len() as u64),
+            _ => self.serialise(entry).map(|bytes| bytes.len() as u64),
         }
     }
 
-    fn bytes(&self, entry: &Entry) -> Option<Vec<u8>> {
-        if let Body::Saved(span) = entry.body {
-            return self.log.as_ref()?.read(span);
-        }
+    fn serialise(&self, entry: &Entry) -> Option<Vec<u8>> {
         let mut bytes = serde_json::to_vec(&self.line(entry)?).ok()?;
         bytes.push(b'\n');
         Some(bytes)

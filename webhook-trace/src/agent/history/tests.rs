@@ -4,22 +4,33 @@ use bytemuck::Zeroable;
 use webhook_trace_common::{outcome::Outcome, record::OutcomeRecord};
 
 use super::*;
-use crate::{agent::watchlist::Identity, model::Event, sensor::DropReasons};
+use crate::{agent::observation::Identity, model::Event, sensor::DropReasons};
 
 const MIB: u64 = 1 << 20;
 
-fn open(log: Option<(&Path, u64)>) -> History {
+struct Opened(SharedHistory, Option<Saver>);
+
+impl Opened {
+    fn lock(&self) -> MutexGuard<'_, History> {
+        self.0.lock()
+    }
+
+    fn flush(&mut self) {
+        self.1.iter_mut().for_each(Saver::flush);
+    }
+}
+
+fn open(log: Option<(&Path, u64)>) -> Opened {
     let narrator = Narrator {
         node: "worker".to_owned(),
         drop_reasons: DropReasons::default(),
     };
-    History::open(
-        narrator,
-        log.map(|(directory, limit)| (directory.join("history.jsonl"), limit)),
-    )
+    let log = log.map(|(directory, limit)| (directory.join("history.jsonl"), limit));
+    let (history, saver) = History::open(narrator, log);
+    Opened(history, saver)
 }
 
-fn refuse(history: &mut History, backend: &str, connections: std::ops::Range<u32>) {
+fn refuse(history: &Opened, backend: &str, connections: std::ops::Range<u32>) {
     let identity = Arc::new(Identity {
         name: backend.into(),
         webhooks: Vec::new(),
@@ -34,7 +45,9 @@ fn refuse(history: &mut History, backend: &str, connections: std::ops::Range<u32
             is_untranslated: true,
             sharing: None,
         };
-        history.add_observation(observation, |_| Timestamp::now().as_nanosecond());
+        history
+            .lock()
+            .add_observation(observation, |_| Timestamp::now().as_nanosecond());
     }
 }
 
@@ -47,7 +60,8 @@ fn everything(name: Option<&str>) -> Selection {
     }
 }
 
-fn read(history: &History, selection: &Selection, mut cursor: u64) -> Vec<Event> {
+fn read(history: &Opened, selection: &Selection, mut cursor: u64) -> Vec<Event> {
+    let history = history.lock();
     let mut events = Vec::new();
     while cursor < history.last_seq {
         let page = history.events(selection, cursor, history.last_seq);
@@ -66,10 +80,10 @@ fn connections(events: &[Event]) -> Vec<u32> {
 
 #[test]
 fn pages_give_every_event_once_and_in_order() {
-    let mut history = open(None);
+    let history = open(None);
     for round in 0..10 {
         refuse(
-            &mut history,
+            &history,
             ["a", "b", "c"][round as usize % 3],
             round * 100..(round + 1) * 100,
         );
@@ -87,11 +101,15 @@ fn pages_give_every_event_once_and_in_order() {
 
 #[test]
 fn a_storm_pushes_out_only_its_own_past_and_a_follower_hears_of_it() {
-    let mut history = open(None);
-    refuse(&mut history, "quiet", 0..10);
-    let cursor = history.last_seq;
-    refuse(&mut history, "storm", 0..100_000);
+    let history = open(None);
+    refuse(&history, "quiet", 0..10);
+    let cursor = history.lock().last_seq;
+    refuse(&history, "storm", 0..100_000);
     assert_eq!(read(&history, &everything(Some("quiet")), 0).len(), 10);
+    let history = history.lock();
+    let lost = history.evicted_failures.iter();
+    let lost: Vec<_> = lost.map(|(name, it)| (&**name, it.count)).collect();
+    assert_eq!(lost, [("storm", history.evicted)]);
     assert_eq!(history.len as u64 + history.evicted, 100_010);
     assert!(history.len <= CAPACITY);
     assert!(
@@ -110,9 +128,9 @@ fn a_storm_pushes_out_only_its_own_past_and_a_follower_hears_of_it() {
 fn a_long_storm_stays_within_the_disk_limit_and_spares_the_others() {
     let directory = tempfile::tempdir().unwrap();
     let mut history = open(Some((directory.path(), MIB)));
-    refuse(&mut history, "quiet", 0..10);
+    refuse(&history, "quiet", 0..10);
     for round in 0..100 {
-        refuse(&mut history, "storm", round * 100..(round + 1) * 100);
+        refuse(&history, "storm", round * 100..(round + 1) * 100);
         history.flush();
         let used: u64 = fs::read_dir(directory.path())
             .unwrap()
@@ -120,7 +138,7 @@ fn a_long_storm_stays_within_the_disk_limit_and_spares_the_others() {
             .sum();
         assert!(used <= MIB);
     }
-    assert!(history.unsaved > 0);
+    assert!(history.lock().unsaved > 0);
     let reopened = open(Some((directory.path(), MIB)));
     assert_eq!(
         connections(&read(&reopened, &everything(Some("quiet")), 0)),
@@ -135,23 +153,20 @@ fn a_cursor_outlives_a_restart_and_a_torn_record() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("history.jsonl");
     let mut history = open(Some((directory.path(), MIB)));
-    refuse(&mut history, "a", 0..2);
-    let cursor = history.last_seq;
-    refuse(&mut history, "a", 2..5);
+    refuse(&history, "a", 0..2);
+    let cursor = history.lock().last_seq;
+    refuse(&history, "a", 2..5);
     history.flush();
     let bytes = fs::read(&path).unwrap();
     fs::write(&path, &bytes[..bytes.len() - 40]).unwrap();
 
     let mut history = open(Some((directory.path(), MIB)));
-    refuse(&mut history, "a", 5..6);
+    refuse(&history, "a", 5..6);
     history.flush();
     let history = open(Some((directory.path(), MIB)));
+    let cursor = history.lock().resume_from(cursor);
     assert_eq!(
-        connections(&read(
-            &history,
-            &everything(None),
-            history.resume_from(cursor)
-        )),
+        connections(&read(&history, &everything(None), cursor)),
         [2, 3, 5]
     );
 }
@@ -165,7 +180,7 @@ fn a_file_that_is_not_ours_to_read_is_kept() {
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join("history.jsonl"), contents).unwrap();
         let mut history = open(Some((directory.path(), MIB)));
-        refuse(&mut history, "a", 0..1);
+        refuse(&history, "a", 0..1);
         history.flush();
         assert_eq!(read(&history, &everything(None), 0).len(), 1);
         assert_eq!(
@@ -195,7 +210,27 @@ fn format_1_opens_whole() {
         serde_json::json!(stored("event"))
     );
     assert_eq!(
-        serde_json::json!(history.changes(&everything(None))),
+        serde_json::json!(history.lock().changes(&everything(None))),
         serde_json::json!(stored("change"))
     );
+}
+
+#[test]
+fn entries_that_come_and_go_during_a_write_damage_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let Opened(shared, saver) = open(Some((directory.path(), MIB / 4)));
+    let (history, mut saver) = (Opened(shared, None), saver.unwrap());
+    refuse(&history, "quiet", 0..10);
+    std::thread::scope(|scope| {
+        let storm = scope.spawn(|| refuse(&history, "storm", 0..200_000));
+        while !storm.is_finished() {
+            saver.flush();
+        }
+    });
+    saver.flush();
+    for history in [history, open(Some((directory.path(), MIB / 4)))] {
+        assert_eq!(read(&history, &everything(Some("quiet")), 0).len(), 10);
+        let storm = connections(&read(&history, &everything(Some("storm")), 0));
+        assert!(storm.is_sorted_by(|a, b| a < b) && storm.last() == Some(&199_999));
+    }
 }

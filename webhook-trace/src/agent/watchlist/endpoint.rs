@@ -9,17 +9,12 @@ use webhook_trace_common::{
 };
 
 use crate::{
+    agent::observation::Placement,
     model::{Change, ChangeKind, Endpoint, Listener},
     sensor::Clock,
 };
 
 const MOST_TENANTS: usize = 4;
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Placement {
-    pub pod: Option<String>,
-    pub node: Option<String>,
-}
 
 pub struct WatchedEndpoint {
     pub endpoint: Endpoint,

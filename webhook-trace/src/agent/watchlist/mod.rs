@@ -15,24 +15,20 @@ use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use webhook_trace_common::{address::Address, record::OutcomeRecord, target::Slot};
 
-pub(super) use self::endpoint::{Placement, WatchedEndpoint};
+pub(super) use self::endpoint::WatchedEndpoint;
 use self::slots::Slots;
-use super::{observation::Observation, procfs};
+use super::{
+    observation::{Identity, Observation},
+    procfs,
+};
 use crate::{
     cluster::{Index, reference::DEFAULT_TIMEOUT_SECONDS},
-    model::{Backend, Change, ChangeKind, Destination, Endpoint, Listener, Webhook},
+    model::{Backend, Change, ChangeKind, Destination, Endpoint, Listener},
     sensor::{Clock, Plan},
 };
 
 /// Connections outlive their endpoint and their backend, and still need a name.
 const AFTERLIFE: SignedDuration = SignedDuration::from_mins(5);
-
-/// What every event of a backend repeats.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Identity {
-    pub(super) name: Arc<str>,
-    pub(super) webhooks: Vec<Webhook>,
-}
 
 pub(super) struct Watched {
     pub(super) identity: Arc<Identity>,
@@ -105,6 +101,11 @@ impl Watchlist {
         self.backends
             .values()
             .filter(|backend| backend.left.is_none())
+    }
+
+    /// Whether it is watched, or was until lately.
+    pub(super) fn remembers(&self, backend: &str) -> bool {
+        self.backends.contains_key(backend)
     }
 
     /// The backends that a slot counts for.
@@ -294,10 +295,4 @@ fn refresh(backends: &mut HashMap<Arc<str>, Watched>, backend: &Backend, now: Ti
     watched
         .service_addresses
         .clone_from(&backend.service_addresses);
-}
-
-impl Identity {
-    pub(super) fn is_named(&self, name: &str) -> bool {
-        crate::model::is_named(name, &self.name, &self.webhooks)
-    }
 }

@@ -18,7 +18,13 @@ use crate::{
     sensor::Plan,
 };
 
+/// Where a service mesh redirects a pod's incoming connections: Istio and Kuma, Linkerd, Consul.
+const MESH_PORTS: [u16; 3] = [15006, 4143, 20000];
+
 type Names = Arc<[Arc<str>]>;
+
+/// The backends at each address, and its [`Target`] flags.
+type Addresses<'a> = HashMap<SocketAddr, (Vec<&'a Watched>, u32)>;
 
 #[derive(Default)]
 pub(super) struct Slots {
@@ -62,7 +68,7 @@ impl Slots {
         backends: &HashMap<Arc<str>, Watched>,
         host_ips: &HashSet<IpAddr>,
     ) -> Plan {
-        let mut at: HashMap<SocketAddr, (Vec<&Watched>, u32)> = HashMap::default();
+        let mut at = Addresses::default();
         for backend in backends.values().filter(|backend| backend.left.is_none()) {
             let services = backend
                 .service_addresses
@@ -91,6 +97,8 @@ impl Slots {
                     );
             }
         }
+
+        add_mesh_proxies(&mut at);
 
         let mut plan = Plan::default();
         for (address, (sharing, flags)) in at {
@@ -131,6 +139,25 @@ impl Slots {
             plan.names
                 .insert(shared.name_key(name_hash(&name)), self.slot(&named));
         }
+    }
+}
+
+/// Behind a redirect, a local pod's socket has the proxy's port and not the endpoint's.
+fn add_mesh_proxies(at: &mut Addresses) {
+    let mut proxies = Addresses::default();
+    for (address, (sharing, flags)) in at.iter() {
+        if flags & (Target::LOCAL | Target::HOST) != Target::LOCAL {
+            continue;
+        }
+        for port in MESH_PORTS {
+            let proxy = proxies.entry(SocketAddr::new(address.ip(), port));
+            let (all, all_flags) = proxy.or_default();
+            all.extend(sharing);
+            *all_flags |= flags | Target::MESH_PROXY;
+        }
+    }
+    for (address, proxy) in proxies {
+        at.entry(address).or_insert(proxy);
     }
 }
 

@@ -1,14 +1,17 @@
 //! Packets are lost between the two nodes, where no agent is.
 
+use std::collections::BTreeSet;
+
 use super::{Account, Group, Rule, detour, observed_if};
 use crate::{
     diagnose::{
         case::Case,
         connection::Connection,
         failure::{Failure, Source, is_fresh},
+        wire::View,
         words::{count, inferred, list, observed},
     },
-    model::{Basis, Cause, Clue, Event, Outcome, Side, Symptom, Transfer},
+    model::{Basis, Cause, Clue, DatapathKind, Event, Outcome, Side, Symptom, Transfer},
 };
 
 /// No MTU in use stops a segment below this.
@@ -150,6 +153,17 @@ pub static REPLY: Rule = Rule::new(Cause::ReplyDropped, claims_reply, |case, gro
     ))
 });
 
+/// The agents on the nodes that a failed call left from, or may have been bound for.
+fn on_path<'a>(case: &'a Case, failure: &'a Failure) -> impl Iterator<Item = View<'a>> {
+    let caller = failure.connection().and_then(|it| it.on(&Side::Caller));
+    let views = case.wire.views.iter().copied();
+    let from = views.filter(move |view| caller.is_some_and(|event| event.node == view.node()));
+    let suspects = failure.suspects(case).into_iter();
+    suspects
+        .filter_map(|endpoint| Some(case.wire.beside(endpoint.address)?.0))
+        .chain(from)
+}
+
 /// Says why it is not certain that a failed call never reached the webhook's node.
 pub(super) fn doubt(case: &Case, failure: &Failure) -> Option<String> {
     let since = failure.visible_from(case);
@@ -176,6 +190,9 @@ pub(super) fn doubt(case: &Case, failure: &Failure) -> Option<String> {
             }
             Ok(_) => {}
         }
+    }
+    if let Some(doubt) = on_path(case, failure).find_map(|view| view.hidden_drops(since)) {
+        return Some(doubt);
     }
     failure
         .connection()
@@ -271,10 +288,24 @@ fn dropped(case: &Case, group: &Group) -> Account {
         "Allow TCP {ports}{not} from {sources} to {to} on {nodes}."
     ))
     .then(on_pod_network.then(|| {
-        "If pod traffic is tunnelled, allow the tunnel between the nodes instead (VXLAN is UDP \
-         4789 or 8472)."
-            .to_owned()
+        format!(
+            "If pod traffic is tunnelled, allow the tunnel between the nodes instead ({}).",
+            tunnels(case, group)
+        )
     }))
+}
+
+/// Those that the nodes on the path have, or all if they report none.
+fn tunnels(case: &Case, group: &Group) -> String {
+    use DatapathKind::{Geneve, Ipip, Vxlan, WireGuard};
+    let describe =
+        |kind: &DatapathKind| Some(format!("{} is {}", kind.title(), kind.outer_packets()?));
+    let datapaths = on_path(case, group.best()).flat_map(|view| &view.agent.status.datapaths);
+    let mut tunnels: BTreeSet<_> = datapaths.filter_map(|on| describe(&on.kind)).collect();
+    if tunnels.is_empty() {
+        tunnels.extend([Geneve, Ipip, Vxlan, WireGuard].iter().filter_map(describe));
+    }
+    Vec::from_iter(tunnels).join("; ")
 }
 
 fn silence(group: &Group, from: &str, nodes: &str) -> Vec<Clue> {

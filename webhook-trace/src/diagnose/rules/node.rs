@@ -30,6 +30,26 @@ fn reasons(group: &Group, side: &Side) -> String {
     }
 }
 
+/// The fix where what `node` discarded was a tunnel's packet, which has other addresses and ports
+/// than the call inside it.
+fn tunnel_fix(group: &Group, side: &Side, node: &str) -> Option<String> {
+    let mut discards = group.connections().filter_map(|it| it.discard(side));
+    let (event, tunnel) =
+        discards.find_map(|event| Some((event, event.detail.tunnel.as_ref()?)))?;
+    let (name, packets) = (tunnel.title(), tunnel.outer_packets()?);
+    Some(if event.drop_reason.as_deref() == Some("NO_SOCKET") {
+        format!(
+            "Nothing on {node} takes the {name} packets that carry the calls: its {name} device is \
+             down or has another port. Check the network plugin on {node}."
+        )
+    } else {
+        format!(
+            "{node} discards the {name} packets that carry the calls. In its firewall, allow \
+             {name} between the nodes (usually {packets})."
+        )
+    })
+}
+
 /// Why the pod behind an endpoint seems not to be there.
 pub(super) fn absence(case: &Case, endpoint: &Endpoint) -> Option<String> {
     let name = endpoint.pod.as_ref()?;
@@ -58,8 +78,8 @@ pub(super) fn absence(case: &Case, endpoint: &Endpoint) -> Option<String> {
             format!("The node {node} is not Ready, and its pod {name} is still an endpoint")
         });
     };
-    let sees_pods =
-        view.agent.status.blind_spots.is_empty() && !pod.is_some_and(|pod| pod.sandboxed);
+    let sees_pods = view.agent.status.own_blind_spots().next().is_none()
+        && !pod.is_some_and(|pod| pod.sandboxed);
     (sees_pods && watched.listeners.is_none()).then(|| {
         format!(
             "No process on {} has the address {}",
@@ -186,6 +206,9 @@ pub static ON_CALLER: Rule =
                      that kube-proxy on {nodes} is running and in step."
                 ));
             }
+            if let Some(fix) = tunnel_fix(group, &Side::Caller, &nodes) {
+                return account.fix(fix);
+            }
             let to = list(group.endpoints.iter().map(|endpoint| endpoint.address.ip()));
             account.fix(format!(
                 "On {nodes}, allow outgoing TCP from {} to {to}, {}. Look at `nft list ruleset` \
@@ -231,7 +254,9 @@ fn on_webhook_node(case: &Case, group: &Group) -> Account {
     ))])
     .clues(policies_clue(case, group));
     let policies = policies(case, group);
-    if reasons.contains("RPFILTER") {
+    if let Some(fix) = tunnel_fix(group, &Side::Webhook, &nodes) {
+        account.fix(fix)
+    } else if reasons.contains("RPFILTER") {
         account.fix(format!(
             "The reply to {sources} would leave {nodes} by another interface. Correct the routes, \
              or set rp_filter to 2."

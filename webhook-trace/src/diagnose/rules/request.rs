@@ -36,12 +36,24 @@ pub static SLOW: Rule = Rule::new(Cause::HandlerSlow, claims_slow, |case, group|
              large requests",
         ),
     };
+    let timeout = case.backend.timeout_seconds;
+    let waits = group.connections().map(|it| it.main().duration_ms / 1000.0);
+    // Its own timeout allows for the dial, so a wait that is a second shorter is still that one.
+    let cut_short = waits
+        .reduce(f64::max)
+        .filter(|longest| longest + 1.0 < timeout.into());
+    let limit = cut_short.map_or_else(|| timeout.to_string(), |longest| format!("{longest:.1}"));
     Account::new(format!(
-        "The handler in {} gets the request, and does not answer within {} s.",
+        "The handler in {} gets the request, and does not answer within {limit} s.",
         group.places(),
-        case.backend.timeout_seconds
     ))
     .clues([clue])
+    .clues(cut_short.map(|_| {
+        inferred(format!(
+            "The calls ended before timeoutSeconds ({timeout} s): their client has a shorter \
+             timeout, or they first waited for a connection"
+        ))
+    }))
     .fix(
         "See what it waits for: CPU throttling, a call back to the API server, an outside \
          service. Raise timeoutSeconds (30 at most) only if it is slow and not stuck.",

@@ -35,7 +35,6 @@ struct Peer {
     cursor: Option<String>,
     trouble: Option<String>,
     is_busy: bool,
-    has_left_out: bool,
 }
 
 type Answer = (String, Timestamp, Result<(AgentEvidence, String)>);
@@ -68,7 +67,6 @@ impl Peers {
                     cursor: None,
                     trouble: None,
                     is_busy: false,
-                    has_left_out: false,
                 });
             peer.agent.reroute(agent);
         }
@@ -155,15 +153,12 @@ impl Peer {
         for event in events.rev() {
             let count = counts.entry((event.backend.clone(), event.is_failure()));
             let count = count.and_modify(|count| *count += 1).or_insert(1);
-            self.has_left_out |= *count >= MOST_EVENTS && event.is_failure();
             if *count <= MOST_EVENTS {
                 fresh.events.push(event);
             }
         }
         fresh.events.reverse();
-        if self.has_left_out {
-            fresh.status.losses.note_not_fetched();
-        }
+        fresh.note_not_fetched(MOST_EVENTS);
         (self.held, self.asked) = (Some(fresh), asked);
         (self.cursor, self.trouble) = (Some(cursor), None);
     }

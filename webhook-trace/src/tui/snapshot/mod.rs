@@ -134,14 +134,13 @@ fn warnings(evidence: &Evidence) -> Vec<String> {
         warnings
             .push("No agent was read, so no connection is seen. See docs/install.md".to_owned());
     }
-    for AgentStatus {
-        node,
-        losses,
-        index,
-        blind_spots,
-        ..
-    } in evidence.agents.iter().map(|agent| &agent.status)
-    {
+    for status in evidence.agents.iter().map(|agent| &agent.status) {
+        let AgentStatus {
+            node,
+            losses,
+            index,
+            ..
+        } = status;
         if !index.synced {
             let age = index
                 .last_sync
@@ -167,7 +166,11 @@ fn warnings(evidence: &Evidence) -> Vec<String> {
                 "On {node}: {lost} lost since its start. Counts are exact"
             ));
         }
-        warnings.extend(blind_spots.iter().map(|spot| format!("On {node}: {spot}")));
+        warnings.extend(
+            status
+                .own_blind_spots()
+                .map(|spot| format!("On {node}: {spot}")),
+        );
     }
     warnings
 }
