@@ -5,6 +5,7 @@
 mod alerts;
 mod backends;
 mod callers;
+mod datapaths;
 mod endpoints;
 mod events;
 mod lab;
@@ -12,6 +13,8 @@ mod late_agent;
 mod latency;
 mod listeners;
 mod metrics;
+mod neighbours;
+mod oracle;
 mod outage;
 mod overload;
 mod quiet;
@@ -21,6 +24,7 @@ mod standalone;
 mod startup;
 mod support;
 mod survival;
+mod threads;
 mod top;
 mod waiting;
 mod why;
@@ -45,6 +49,7 @@ fn main() -> ExitCode {
         alerts::tests(),
         backends::tests(),
         callers::tests(),
+        datapaths::tests(),
         endpoints::tests(),
         events::tests(),
         lab::tests(),
@@ -52,6 +57,8 @@ fn main() -> ExitCode {
         latency::tests(),
         listeners::tests(),
         metrics::tests(),
+        neighbours::tests(),
+        oracle::tests(),
         outage::tests(),
         overload::tests(),
         quiet::tests(),
@@ -60,6 +67,7 @@ fn main() -> ExitCode {
         standalone::tests(),
         startup::tests(),
         survival::tests(),
+        threads::tests(),
         top::tests(),
         waiting::tests(),
         why::tests(),

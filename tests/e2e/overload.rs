@@ -2,9 +2,11 @@
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
+use serde_json::Value;
 use webhook_trace_lab::agent::{self, Ports};
 use webhook_trace_lab::cluster::NodeId;
 use webhook_trace_lab::host::command;
@@ -40,9 +42,14 @@ fn a_full_ring_buffer(site: &Site) -> Result<()> {
     const REFUSALS: u32 = 20_000;
     let node = LoneNode::boot(site, NodeId::Cp)?;
     let to = "127.0.0.1:8444".parse()?;
-    let agent = BareAgent::tracing(&node, &[("storm", to)])?;
+    let agent = BareAgent::tracing(
+        &node,
+        &[("storm", to), ("quiet", "127.0.0.1:8445".parse()?)],
+    )?;
+    let began = SystemTime::now();
     agent.process.signal(Signal::SIGSTOP)?;
     flood(&node, to, REFUSALS, 1)?;
+    let stopped = began..SystemTime::now();
     agent.process.signal(Signal::SIGCONT)?;
 
     for side in Side::BOTH {
@@ -54,7 +61,26 @@ fn a_full_ring_buffer(site: &Site) -> Result<()> {
     let kept = node.0.host.run(events)?.success()?.lines().count() as u64;
     ensure!(dropped > 0, "the ring buffer did not fill");
     ensure_eq!(kept + dropped, 2 * u64::from(REFUSALS));
+
+    ensure_eq!(losses(&node, "quiet")?, [Value::Null; 0]);
+    let mut dated = 0;
+    for loss in losses(&node, "storm")? {
+        for end in ["first", "last"] {
+            let time = humantime::parse_rfc3339(loss[end].as_str().unwrap_or_default())?;
+            ensure!(stopped.contains(&time), "{loss}");
+        }
+        ensure_eq!(loss["reason"], "ring_full");
+        dated += loss["count"].as_u64().unwrap_or_default();
+    }
+    ensure_eq!(dated, dropped);
     Ok(())
+}
+
+fn losses(node: &LoneNode, backend: &str) -> Result<Vec<Value>> {
+    let path = format!("/v1/status?name={backend}");
+    let status = agent::get(&node.0.host.net, Ports::DEFAULT.api, &path)?;
+    let losses = serde_json::from_str::<Value>(&status)?["backends"][0]["losses"].take();
+    Ok(serde_json::from_value(losses)?)
 }
 
 fn a_full_table(site: &Site) -> Result<()> {
@@ -79,7 +105,7 @@ fn a_full_table(site: &Site) -> Result<()> {
         "{attempts} attempts, {missed} missed"
     );
     let status = agent::get(&node.0.host.net, Ports::DEFAULT.api, "/v1/status")?;
-    let losses = &serde_json::from_str::<serde_json::Value>(&status)?["losses"];
+    let losses = &serde_json::from_str::<Value>(&status)?["losses"];
     ensure!(losses["last_blind"].is_string(), "{losses}");
     wait::until("each followed SYN to be counted as dropped", || {
         Ok(outcomes(&agent, Side::Webhook, "syn_dropped")? >= attempts)

@@ -158,6 +158,7 @@ fn pod(namespace: &str) -> Result<Value> {
         only_p384: false,
         idle_seconds: 60,
         http2: false,
+        tickets: true,
     })
     .command()?;
     let (name, role) = server

@@ -37,7 +37,7 @@ def read_review(reader):
     return json.loads(reader.read(length))
 
 
-def allow(stream, review):
+def allow(stream, review, spaces):
     response = {
         "uid": review["request"]["uid"],
         "allowed": True,
@@ -50,6 +50,7 @@ def allow(stream, review):
             "response": response,
         }
     )
+    body += " " * spaces
     head = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
     # Two writes and so two records, as Python's own HTTP servers send them.
     stream.sendall(head.encode())
@@ -67,12 +68,17 @@ def converse(connection):
                 review = read_review(reader)
             except (TimeoutError, EOFError):
                 return
-            handler = review["request"]["object"]["data"]["handler"]
+            data = review["request"]["object"]["data"]
+            handler, manner = data["handler"], json.loads(data.get("manner", "{}"))
+            if manner.get("id"):
+                print(f"call {manner['id']}.\n", end="", flush=True)
+            time.sleep(manner.get("delay_ms", 0) / 1000)
+            spaces = manner.get("spaces", 0)
             if handler == "allow":
-                allow(stream, review)
+                allow(stream, review, spaces)
             elif handler == "allow-late":
                 time.sleep(1)
-                allow(stream, review)
+                allow(stream, review, spaces)
             elif handler == "hang":
                 reader.read()
                 return

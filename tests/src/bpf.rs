@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::path::Path;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
@@ -126,6 +127,24 @@ impl Object {
         unsafe { call(MAP_UPDATE_ELEM, &mut attributes) }?;
         Ok(())
     }
+}
+
+/// The attach types under which `cgroup` itself has programs.
+pub fn hooks_in_use(cgroup: &Path) -> Result<Vec<u32>> {
+    const PROG_QUERY: i32 = 16;
+    let cgroup = OwnedFd::from(fs::File::open(cgroup)?);
+    let mut in_use = Vec::new();
+    for attach_type in 0..64 {
+        // The cgroup and the type; flags; no buffer for ids; the count; room for later fields.
+        let mut attributes = [0_u64; 8];
+        attributes[0] = fd_word(&cgroup) | u64::from(attach_type) << 32;
+        // SAFETY: the kernel writes only the flags and the count, as every pointer is null.
+        let is_of_cgroups = unsafe { call(PROG_QUERY, &mut attributes) }.is_ok();
+        if is_of_cgroups && attributes[3] != 0 {
+            in_use.push(attach_type);
+        }
+    }
+    Ok(in_use)
 }
 
 /// The kernel times every program's runs for as long as the descriptor is open.

@@ -23,6 +23,11 @@ pub enum Fault {
     LossTowardsWebhook,
     LossFromWebhook,
     FirstSynLost,
+    /// Loses this share of the packets in each direction, at places drawn from the seed.
+    SeededLoss {
+        percent: u8,
+        seed: u64,
+    },
     MtuHoleTowardsWebhook,
     MtuHoleFromWebhook,
     /// A NetworkPolicy, or ufw.
@@ -86,6 +91,10 @@ impl Fault {
             }
             Self::WebhookNodeRejectsPort => (node, arriving, plain, Way::Towards, REJECT_PORT),
             Self::WebhookNodeProhibits => (node, arriving, plain, Way::Towards, PROHIBIT),
+            Self::SeededLoss { percent, seed } => {
+                let rules = seeded_loss(pod.endpoint(), on_router, percent, seed);
+                return firewall(&lab.router, routed, &rules);
+            }
             Self::WebhookNodeDropsInTc => return drop_in_tc(node, pod),
             Self::PodVanishes => {
                 pod.unplug()?;
@@ -143,6 +152,16 @@ fn in_tunnel(endpoint: SocketAddr, way: Way) -> String {
         offset * 8,
         bytes * 8
     )
+}
+
+fn seeded_loss(endpoint: SocketAddr, packets: Matcher, percent: u8, seed: u64) -> [String; 2] {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    [Way::Towards, Way::From].map(|way| {
+        let lost = rng.choose_multiple(0..1000, usize::from(percent) * 10);
+        let lost: Vec<_> = lost.iter().map(u32::to_string).collect();
+        let (packets, lost) = (packets(endpoint, way), lost.join(", "));
+        format!("{packets} numgen inc mod 1000 {{ {lost} }} drop")
+    })
 }
 
 fn firewall(net: &Netns, hooks: &[&str], rules: &[String]) -> Result<Injected> {

@@ -19,6 +19,16 @@ impl SocketBalancer {
         let program = TinyProgram::attach(node, Hook::CONNECT4, &instructions)?;
         Ok(Self { _program: program })
     }
+
+    /// See [`TinyProgram::attach_overridable`].
+    pub fn attach_overridable(
+        node: &Node,
+        service: SocketAddr,
+        endpoint: SocketAddr,
+    ) -> Result<()> {
+        let instructions = program(ipv4(service)?, Some(ipv4(endpoint)?));
+        TinyProgram::attach_overridable(node, Hook::CONNECT4, &instructions)
+    }
 }
 
 fn program(service: SocketAddrV4, endpoint: Option<SocketAddrV4>) -> Vec<Instruction> {

@@ -10,12 +10,13 @@ use crate::bpf;
 use crate::cluster::Node;
 
 const BPF_PROG_LOAD: i32 = 5;
+const BPF_PROG_ATTACH: i32 = 8;
 const BPF_RAW_TRACEPOINT_OPEN: i32 = 17;
 const BPF_LINK_CREATE: i32 = 28;
 
 /// The kernel's numbers for a type of program, and for the place where it runs.
 #[derive(Clone, Copy)]
-pub struct Hook(pub u32, u32);
+pub struct Hook(pub u32, pub u32);
 
 impl Hook {
     pub const INGRESS: Self = Self(8, 0);
@@ -65,6 +66,24 @@ impl TinyProgram {
             _program: program,
             _link: link,
         })
+    }
+
+    /// Attaches in the old way, for as long as the node lasts. The kernel runs such a program only
+    /// for cgroups that have none of their own.
+    pub fn attach_overridable(node: &Node, hook: Hook, instructions: &[Instruction]) -> Result<()> {
+        const ALLOW_OVERRIDE: u32 = 1;
+        let program = load(hook, instructions)?;
+        let cgroup = File::open(node.host.cgroup.path())?;
+        let mut attachment = [
+            cgroup.as_raw_fd().cast_unsigned(),
+            program.as_raw_fd().cast_unsigned(),
+            hook.1,
+            ALLOW_OVERRIDE,
+        ];
+        // SAFETY: this command begins with these four numbers, and the kernel zeroes the rest.
+        unsafe { bpf::call(BPF_PROG_ATTACH, &mut attachment) }
+            .context("cannot attach a program")?;
+        Ok(())
     }
 
     /// One that only lets every packet pass.

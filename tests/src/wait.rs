@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 /// Long enough for a busy machine: only a failing run waits this long.
-const PATIENCE: Duration = Duration::from_mins(1);
+pub(crate) const PATIENCE: Duration = Duration::from_mins(1);
 
 pub fn until(what: &str, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
     some(what, || Ok(done()?.then_some(())))

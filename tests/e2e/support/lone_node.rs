@@ -35,6 +35,6 @@ impl LoneNode {
     }
 
     pub fn dial(&self, to: SocketAddr, action: Action) -> Result<Finished> {
-        Config { to, action }.run_as("client", &self.0.host)
+        Config { to, action }.run_as("client", &self.0.services)
     }
 }

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -31,8 +32,16 @@ type review struct {
 	Kind       string
 	Request    struct {
 		UID    string
-		Object struct{ Data struct{ Handler string } }
+		Object struct {
+			Data struct{ Handler, Manner string }
+		}
 	}
+}
+
+type manner struct {
+	ID      int
+	DelayMS int `json:"delay_ms"`
+	Spaces  int
 }
 
 var versions = map[string]uint16{"1.1": tls.VersionTLS11, "1.2": tls.VersionTLS12, "1.3": tls.VersionTLS13}
@@ -74,6 +83,14 @@ func (c config) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if json.NewDecoder(r.Body).Decode(&in) != nil {
 		return // A probe, or a request for discovery.
 	}
+	var m manner
+	if text := in.Request.Object.Data.Manner; text != "" {
+		check(json.Unmarshal([]byte(text), &m))
+	}
+	if m.ID != 0 {
+		fmt.Printf("call %d.\n", m.ID)
+	}
+	time.Sleep(time.Duration(m.DelayMS) * time.Millisecond)
 	switch handler := in.Request.Object.Data.Handler; handler {
 	case "allow-late":
 		time.Sleep(time.Second)
@@ -81,7 +98,10 @@ func (c config) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "allow":
 		w.Header().Set("Content-Type", "application/json")
 		response := map[string]any{"uid": in.Request.UID, "allowed": true, "warnings": []string{"served by " + c.Pod}}
-		check(json.NewEncoder(w).Encode(map[string]any{"apiVersion": in.APIVersion, "kind": in.Kind, "response": response}))
+		body, err := json.Marshal(map[string]any{"apiVersion": in.APIVersion, "kind": in.Kind, "response": response})
+		check(err)
+		// It fails if the caller has left.
+		_, _ = fmt.Fprintln(w, string(body)+strings.Repeat(" ", m.Spaces))
 	case "hang":
 		<-r.Context().Done()
 		panic(http.ErrAbortHandler)

@@ -20,6 +20,9 @@ use crate::host::{Host, Netns, Process, command};
 use crate::programs;
 use crate::wait::{self, SharedReading};
 
+/// Under an emulator the kernel's verifier is slow.
+pub const START_LIMIT: Duration = Duration::from_mins(3);
+
 /// Where an agent listens. Further agents on a node need ports of their own.
 #[derive(Clone, Copy)]
 pub struct Ports {
@@ -90,7 +93,9 @@ impl Agent {
     pub fn start(node: &Node, ports: Ports, agent: Command) -> Result<Self> {
         let host = node.host.clone();
         let mut process = host.spawn("agent", agent)?;
-        process.wait_until(|_| get(&host.net, ports.metrics, "/readyz").is_ok())?;
+        process.wait_within(START_LIMIT, |_| {
+            get(&host.net, ports.metrics, "/readyz").is_ok()
+        })?;
         let follow = events_command(ports, &["--follow", "-o", "json"])?;
         Ok(Self {
             node: node.id,
@@ -165,7 +170,8 @@ impl Agent {
         )
     }
 
-    fn backend_status(&self, backend: &str) -> Result<Value> {
+    /// Null if the agent does not know that backend.
+    pub fn backend_status(&self, backend: &str) -> Result<Value> {
         let status = self.status()?;
         let mut backends = status["backends"].as_array().into_iter().flatten();
         Ok(backends

@@ -38,7 +38,7 @@ impl ControlPlane {
         let address = SocketAddr::new(cp.id.address(options.primary_family()), PORT);
         let api = Api::new(format!("https://{address}"), cp.host.net.clone(), &ca.pem())?;
         let control_plane = Self {
-            apiserver: Mutex::new(Some(serve(cp, &api, apiserver(ca, dir, options)?)?)),
+            apiserver: Mutex::new(Some(serve(cp, &api, ca, dir, options)?)),
             _etcd: etcd,
         };
         Ok((control_plane, api))
@@ -61,14 +61,19 @@ impl Lab {
     }
 
     pub fn restart_api_server(&self) -> Result<()> {
-        let command = apiserver(&self.ca, &self.site.dir, &self.options)?;
-        *self.control_plane.apiserver() = Some(serve(self.node(NodeId::Cp), &self.api, command)?);
+        let (cp, dir) = (self.node(NodeId::Cp), &self.site.dir);
+        *self.control_plane.apiserver() = Some(serve(cp, &self.api, &self.ca, dir, &self.options)?);
         Ok(())
     }
 }
 
-fn serve(cp: &Node, api: &Api, command: Command) -> Result<Process> {
-    let mut process = cp.host.spawn("kube-apiserver", command)?;
+fn serve(cp: &Node, api: &Api, ca: &Authority, dir: &Path, options: &Options) -> Result<Process> {
+    let host = if options.apiserver_in_root_cgroup {
+        &cp.host
+    } else {
+        &cp.services
+    };
+    let mut process = host.spawn("kube-apiserver", apiserver(ca, dir, options)?)?;
     let ok = |path| api.request("GET", path, None).is_ok_and(|r| r.code == 200);
     process
         .wait_until(|_| ok("/readyz") && ok("/api/v1/namespaces/default/services/kubernetes"))?;

@@ -7,6 +7,7 @@ mod kube_proxy;
 pub mod network;
 mod node;
 mod options;
+mod pending;
 mod pki;
 mod replica;
 
@@ -25,6 +26,7 @@ use control_plane::ControlPlane;
 pub use kube_proxy::KubeProxy;
 pub use node::{Node, NodeId};
 pub use options::{Options, PodNetwork, ProxyMode};
+pub use pending::Pending;
 pub use pki::{Authority, Identity, Subject};
 
 use crate::host::Netns;

@@ -43,6 +43,8 @@ pub struct Node {
     /// Processes started here see the node's own `/proc`, `/sys`, `/run` and `/etc/hosts`, and
     /// the node's cgroup subtree as `/sys/fs/cgroup`.
     pub host: Host,
+    /// The same in a cgroup below the root, where systemd would start a service.
+    pub services: Host,
     next_pod: AtomicU16,
     next_port: AtomicU16,
     _init: Process,
@@ -61,6 +63,7 @@ impl Node {
         let (host, init) = Host::boot(&init, cgroup.child(name)?, &logs.join(name))?;
         Ok(Self {
             id,
+            services: host.nested("system.slice/lab.service", host.net.clone())?,
             host,
             next_pod: AtomicU16::new(10),
             next_port: AtomicU16::new(20_000),

@@ -12,6 +12,8 @@ pub struct Options {
     pub families: &'static [Family],
     /// The API server's process name. k3s, RKE2 and MicroK8s each have their own.
     pub apiserver_name: &'static str,
+    /// It runs in the node's root cgroup, as k3s does in a container.
+    pub apiserver_in_root_cgroup: bool,
     pub apiserver_args: Vec<String>,
     pub apiserver_env: Vec<(&'static str, String)>,
 }
@@ -24,6 +26,7 @@ impl Default for Options {
             aggregator_routing: false,
             families: &[Family::V4],
             apiserver_name: "kube-apiserver",
+            apiserver_in_root_cgroup: false,
             apiserver_args: Vec::new(),
             apiserver_env: Vec::new(),
         }

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
@@ -84,9 +85,17 @@ impl Process {
     }
 
     /// Waits until `ready` holds, but no longer than the process lives.
-    pub fn wait_until(&mut self, mut ready: impl FnMut(&Self) -> bool) -> Result<()> {
-        wait::until(&format!("{} to be ready", self.name), || {
-            Ok(ready(self) || self.ensure_running().map(|()| false)?)
+    pub fn wait_until(&mut self, ready: impl FnMut(&Self) -> bool) -> Result<()> {
+        self.wait_within(wait::PATIENCE, ready)
+    }
+
+    pub fn wait_within(
+        &mut self,
+        limit: Duration,
+        mut ready: impl FnMut(&Self) -> bool,
+    ) -> Result<()> {
+        wait::within(limit, &format!("{} to be ready", self.name), || {
+            Ok((ready(self) || self.ensure_running().map(|()| false)?).then_some(()))
         })
         .with_context(|| format!("{} logged:\n{}", self.name, self.log_tail()))
     }

@@ -2,17 +2,19 @@
 
 use std::io::{BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use socket2::{Domain, Socket, Type};
 
 use super::Role;
 use super::raw_server::reset_on_close;
+use super::review::Handler;
 use super::tls_server::{provider, read_message, roots};
 use crate::host::{Finished, Host};
 use crate::{programs, sandbox};
@@ -31,6 +33,12 @@ pub enum Action {
     ConnectAndReset,
     /// One HTTPS request.
     Get { server_name: String, ca: PathBuf },
+    /// One admission review, to be handled in this way.
+    Review {
+        server_name: String,
+        ca: PathBuf,
+        handler: Handler,
+    },
     /// The same again and again, on new connections. Fails with the first that fails.
     Repeat {
         times: u32,
@@ -89,18 +97,34 @@ fn act(to: SocketAddr, action: &Action) -> Result<()> {
         Action::Connect => drop(connect()?),
         Action::ConnectAndReset => reset_on_close(&connect()?)?,
         Action::Get { server_name, ca } => {
-            let tls = ClientConfig::builder_with_provider(provider())
-                .with_safe_default_protocol_versions()?
-                .with_root_certificates(roots(ca)?)
-                .with_no_client_auth();
-            let connection = ClientConnection::new(Arc::new(tls), server_name.clone().try_into()?)?;
-            let mut stream = StreamOwned::new(connection, connect()?);
             let request = format!("GET /healthz HTTP/1.1\r\nHost: {server_name}\r\n\r\n");
-            stream.write_all(request.as_bytes())?;
-            read_message(&mut BufReader::new(&mut stream))?.context("no response")?;
-            stream.conn.send_close_notify();
-            stream.flush()?;
+            exchange(connect()?, server_name, ca, &request)?;
+        }
+        Action::Review {
+            server_name,
+            ca,
+            handler,
+        } => {
+            let body = json!({"request": {"object": {"data": {"handler": handler}}}}).to_string();
+            let request = format!(
+                "POST /review HTTP/1.1\r\nHost: {server_name}\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            );
+            exchange(connect()?, server_name, ca, &request)?;
         }
     }
     Ok(())
+}
+
+fn exchange(socket: TcpStream, server_name: &str, ca: &Path, request: &str) -> Result<()> {
+    let tls = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots(ca)?)
+        .with_no_client_auth();
+    let connection = ClientConnection::new(Arc::new(tls), server_name.to_owned().try_into()?)?;
+    let mut stream = StreamOwned::new(connection, socket);
+    stream.write_all(request.as_bytes())?;
+    read_message(&mut BufReader::new(&mut stream))?.context("no response")?;
+    stream.conn.send_close_notify();
+    Ok(stream.flush()?)
 }

@@ -1,12 +1,13 @@
 //! What runs inside nodes and pods. A program that uses the lab starts itself again in these roles.
 
 pub mod client;
+pub mod mesh_proxy;
 mod node_init;
 pub mod raw_server;
 pub mod review;
 pub mod tls_server;
 
-pub(crate) use tls_server::provider;
+pub(crate) use tls_server::{provider, roots};
 
 use std::env;
 use std::net::SocketAddr;
@@ -30,6 +31,8 @@ pub enum Role {
     Pause,
     TlsServer(tls_server::Config),
     RawServer(SocketAddr, raw_server::Behaviour),
+    /// Listens on this port.
+    MeshProxy(u16),
     Client(client::Config),
 }
 
@@ -51,6 +54,7 @@ impl Role {
             Self::Pause => ready_and_idle(),
             Self::TlsServer(config) => tls_server::run(&config),
             Self::RawServer(address, behaviour) => raw_server::run(address, behaviour),
+            Self::MeshProxy(port) => mesh_proxy::run(port),
             Self::Client(config) => client::run(&config),
         }
     }

@@ -1,6 +1,9 @@
 //! What a webhook answers. The Go and OpenSSL servers know `Allow`, `AllowLate`,
 //! `Hang`, `Close` and `Reset`.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -24,6 +27,36 @@ pub enum Handler {
     Reset,
     InternalError,
     NotFound,
+}
+
+/// What else a call asks of the server. The object holds it as JSON, in `data.manner`.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct Manner {
+    /// Unless it is zero, the server prints `call ID.` once it has read the request.
+    pub id: u32,
+    pub delay_ms: u64,
+    /// How many spaces follow the response's JSON.
+    pub spaces: usize,
+}
+
+impl Manner {
+    pub fn announcement(&self) -> String {
+        format!("call {}.", self.id)
+    }
+
+    pub(super) fn of(review: &Value) -> Self {
+        let text = review["request"]["object"]["data"]["manner"].as_str();
+        serde_json::from_str(text.unwrap_or_default()).unwrap_or_default()
+    }
+
+    /// Returns the spaces.
+    pub(super) fn announce_and_wait(&self) -> String {
+        if self.id != 0 {
+            println!("{}", self.announcement());
+        }
+        sleep(Duration::from_millis(self.delay_ms));
+        " ".repeat(self.spaces)
+    }
 }
 
 /// `data.<pod name>` in the object overrides `data.handler`.

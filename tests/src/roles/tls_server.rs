@@ -16,11 +16,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::raw_server::{reset_on_close, serve};
-use super::review::{Handler, answer, handler_for};
+use super::review::{Handler, Manner, answer, handler_for};
 use crate::cluster::Identity;
 
 /// The Go and OpenSSL servers take this too, as JSON.
 #[derive(Deserialize, Serialize)]
+#[expect(clippy::struct_excessive_bools, reason = "independent settings")]
 pub struct Config {
     pub pod: String,
     pub listen: SocketAddr,
@@ -35,6 +36,8 @@ pub struct Config {
     pub idle_seconds: u64,
     /// Offer HTTP/2. Only the Go server can.
     pub http2: bool,
+    /// Send session tickets to a caller that asks for them. Only the rustls server heeds this.
+    pub tickets: bool,
 }
 
 impl Config {
@@ -50,6 +53,7 @@ impl Config {
             only_p384: false,
             idle_seconds: 600,
             http2: false,
+            tickets: true,
         }
     }
 }
@@ -90,10 +94,14 @@ pub fn run(config: &Config) -> Result<()> {
         }
         None => builder.with_no_client_auth(),
     };
-    let tls = Arc::new(builder.with_single_cert(
+    let mut tls = builder.with_single_cert(
         vec![CertificateDer::from_pem_file(&config.identity.cert)?],
         PrivateKeyDer::from_pem_file(&config.identity.key)?,
-    )?);
+    )?;
+    if !config.tickets {
+        tls.send_tls13_tickets = 0;
+    }
+    let tls = Arc::new(tls);
     serve(config.listen, |socket| {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_secs(config.idle_seconds)))?;
@@ -113,7 +121,7 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
-pub(super) fn roots(ca: &Path) -> Result<Arc<RootCertStore>> {
+pub fn roots(ca: &Path) -> Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(ca)?)?;
     Ok(Arc::new(roots))
@@ -129,7 +137,13 @@ fn converse(mut stream: Stream, pod: &str) -> Result<()> {
         };
         let review = serde_json::from_slice(&body).unwrap_or(Value::Null);
         let handler = handler_for(&review, pod);
-        let verdict = |allowed| ("200 OK", answer(&review, allowed, pod).to_string());
+        let spaces = Manner::of(&review).announce_and_wait();
+        let verdict = |allowed| {
+            (
+                "200 OK",
+                format!("{}{spaces}", answer(&review, allowed, pod)),
+            )
+        };
         let (status, body) = match handler {
             Handler::Allow | Handler::AllowAndClose => verdict(true),
             Handler::Deny => verdict(false),

@@ -14,7 +14,7 @@ pub enum Mode {
     Aggregator,
     /// IPv6 only.
     Ipv6,
-    /// IPv4 and IPv6, with the API server running as `k3s-server`.
+    /// IPv4 and IPv6, with the API server running as `k3s-server` in the root cgroup.
     DualStack,
     /// The API server has an `https_proxy` that is down.
     HttpsProxy,
@@ -42,6 +42,7 @@ impl Mode {
             Self::DualStack => {
                 options.families = &[Family::V4, Family::V6];
                 options.apiserver_name = "k3s-server";
+                options.apiserver_in_root_cgroup = true;
             }
             Self::HttpsProxy => {
                 let proxy = format!("http://{}:3128", Family::V4.router(1));

@@ -6,13 +6,14 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Webhook;
-use crate::cluster::Response;
-use crate::roles::review::Handler;
+use crate::cluster::{Pending, Response};
+use crate::roles::review::{Handler, Manner};
 use crate::wait;
 
 #[derive(Clone, Debug, Default)]
 pub struct Call {
     pub handler: Handler,
+    pub manner: Manner,
     /// Pods that are to handle it otherwise.
     pub handler_of: Vec<(String, Handler)>,
     /// Other configurations that are to be called for the same object.
@@ -21,6 +22,8 @@ pub struct Call {
     pub padding: usize,
     /// The API server's own client leaves after this long.
     pub hang_up_after: Option<Duration>,
+    /// That client's `?timeout=`.
+    pub timeout: Option<Duration>,
 }
 
 impl From<Handler> for Call {
@@ -52,11 +55,40 @@ impl Webhook<'_> {
         })
     }
 
-    fn attempt(&self, call: &Call) -> Result<Option<Reply>> {
+    /// Begins a call and returns at once. The API server must have loaded the configuration.
+    pub fn begin(&self, call: &Call, connection: &mut Pending) -> Result<()> {
+        let (path, object) = self.request(call);
+        connection.post(&path, &object)
+    }
+
+    /// How many calls the API server has counted: in all, and as allowed.
+    pub fn counted_by_api_server(&self) -> Result<(u64, u64)> {
+        let metrics = self.namespace.lab.api.request("GET", "/metrics", None)?;
+        let name = format!("name=\"{}\"", self.name);
+        let (mut all, mut allowed) = (0, 0);
+        for line in metrics.body.lines() {
+            if let Some(series) = line.strip_prefix("apiserver_admission_webhook_request_total{")
+                && let Some((labels, count)) = series.split_once("} ")
+                && labels.contains(&name)
+            {
+                let count: u64 = count.parse()?;
+                all += count;
+                if labels.contains("code=\"200\"") {
+                    allowed += count;
+                }
+            }
+        }
+        Ok((all, allowed))
+    }
+
+    fn request(&self, call: &Call) -> (String, Value) {
         let mut object = json!({
             "apiVersion": "v1", "kind": "ConfigMap",
             "metadata": {"name": "call"},
-            "data": {"handler": call.handler, "padding": "x".repeat(call.padding)},
+            "data": {
+                "handler": call.handler, "manner": json!(call.manner).to_string(),
+                "padding": "x".repeat(call.padding),
+            },
         });
         for configuration in call.also.iter().chain([&self.configuration]) {
             object["metadata"]["labels"][configuration] = json!("call");
@@ -64,11 +96,20 @@ impl Webhook<'_> {
         for (pod, handler) in &call.handler_of {
             object["data"][pod] = json!(handler);
         }
-        let api = &self.namespace.lab.api;
+        let timeout = call
+            .timeout
+            .map(|limit| format!("&timeout={}ms", limit.as_millis()));
         let path = format!(
-            "/api/v1/namespaces/{}/configmaps?dryRun=All",
-            self.namespace.name
+            "/api/v1/namespaces/{}/configmaps?dryRun=All{}",
+            self.namespace.name,
+            timeout.unwrap_or_default()
         );
+        (path, object)
+    }
+
+    fn attempt(&self, call: &Call) -> Result<Option<Reply>> {
+        let api = &self.namespace.lab.api;
+        let (path, object) = self.request(call);
         let response = match call.hang_up_after {
             Some(limit) => api.request_within(limit, "POST", &path, Some(&object)),
             None => api.request("POST", &path, Some(&object)),
@@ -80,6 +121,10 @@ impl Webhook<'_> {
         } = match response {
             Err(error) if matches!(error.downcast_ref(), Some(ureq::Error::Timeout(_))) => {
                 return Ok(Some(Reply::HungUp));
+            }
+            // At the request's own timeout, the API server may hang up instead of answering.
+            Err(error) if call.timeout.is_some() => {
+                return Ok(Some(Reply::Error(format!("cut off: {error}"))));
             }
             other => other?,
         };

@@ -121,6 +121,7 @@ impl Program {
             only_p384: tls.only_p384,
             idle_seconds: tls.idle_seconds,
             http2: tls.http2,
+            tickets: true,
         };
         let mut server = match tls.stack {
             Stack::Rustls => return Role::TlsServer(config).command().map(Some),

@@ -4,10 +4,11 @@
 /bin/busybox --install -s /bin
 export PATH=/sbin:/bin WEBHOOK_TRACE_BIN=/sbin/webhook-trace
 
-mkdir -p /dev /proc /sys /tmp
+mkdir -p /dev /proc /run /sys /tmp
 mount -t devtmpfs devtmpfs /dev
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
+mount -t securityfs securityfs /sys/kernel/security
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 # insmod tries a compressed module as it is first, and the kernel complains.
 dmesg -n 3

@@ -9,12 +9,30 @@ use anyhow::Result;
 
 use super::Kernel;
 use crate::process::Run;
-use crate::tools::catalog::{BUSYBOX, IPROUTE, NFTABLES};
+use crate::tools::Tool;
+use crate::tools::catalog::{BUSYBOX, IPROUTE, IPVSADM, NFTABLES, OPEN_VSWITCH, WIREGUARD};
 use crate::tree::Tree;
 
 /// In the order of loading. One that a kernel lacks is built in.
-const MODULES: &str = "veth dummy crc32c_generic libcrc32c nfnetlink nf_tables nf_reject_ipv4 \
-                       nft_reject nft_reject_ipv4";
+const MODULES: &str = "
+    veth dummy crc32c_generic libcrc32c nfnetlink nf_tables nf_reject_ipv4 nft_reject nft_reject_ipv4
+    nf_defrag_ipv4 nf_defrag_ipv6 nf_conntrack nf_nat nft_chain_nat nft_masq nft_redir
+    ip_vs ip_vs_rr
+    udp_tunnel ip6_udp_tunnel geneve tunnel4 ip_tunnel ipip
+    libchacha chacha-x86_64 poly1305-x86_64 libchacha20poly1305 libcurve25519-generic
+    curve25519-x86_64 wireguard
+    nsh psample nf_conncount openvswitch";
+
+const PROGRAMS: [(Tool, &str); 5] = [
+    (IPROUTE, "ip"),
+    (NFTABLES, "nft"),
+    (IPVSADM, "ipvsadm"),
+    (WIREGUARD, "wg"),
+    (
+        OPEN_VSWITCH,
+        "ovs-vswitchd ovsdb-server ovsdb-tool ovs-vsctl ovs-ofctl",
+    ),
+];
 
 pub fn build(kernel: &Kernel, product: &Path, tests: &Path) -> Result<PathBuf> {
     let tree = Tree::new("initramfs")?;
@@ -22,13 +40,15 @@ pub fn build(kernel: &Kernel, product: &Path, tests: &Path) -> Result<PathBuf> {
     tree.copy("bin/busybox", &busybox)?;
     tree.copy_program("sbin/webhook-trace", product)?;
     tree.copy_program("sbin/guest", tests)?;
-    for (tool, program) in [(IPROUTE, "ip"), (NFTABLES, "nft")] {
-        tree.copy_program_with(
-            &format!("sbin/{program}"),
-            &tool.file(program)?,
-            &mut tool.ldd()?,
-        )?;
+    for (tool, programs) in PROGRAMS {
+        for program in programs.split(' ') {
+            let (name, file) = (format!("sbin/{program}"), tool.file(program)?);
+            tree.copy_program_with(&name, &file, &mut tool.ldd()?)?;
+        }
     }
+    let schema = OPEN_VSWITCH.data("usr/share/openvswitch/vswitch.ovsschema")?;
+    tree.copy("etc/vswitch.ovsschema", &schema)?;
+    tree.link("var/run", "/run")?;
     for (order, module) in MODULES.split_whitespace().enumerate() {
         let is_it = |file: &&PathBuf| file.to_string_lossy().contains(&format!("/{module}.ko"));
         if let Some(file) = kernel.files.iter().find(is_it) {

@@ -103,11 +103,18 @@ pub const RUNC: Tool = debian("runc", "runc");
 pub const CNI: Tool = debian("containernetworking-plugins", "ptp host-local loopback");
 pub const QEMU: Tool = debian("qemu-system-x86", "qemu-system-x86_64");
 pub const BUSYBOX: Tool = debian("busybox-static", "busybox-static=busybox");
+pub const IPVSADM: Tool = debian("ipvsadm", "ipvsadm");
+pub const WIREGUARD: Tool = debian("wireguard-tools", "wg");
+pub const OPEN_VSWITCH: Tool = debian(
+    "openvswitch-switch",
+    "ovs-vswitchd ovsdb-server ovsdb-tool ovs-vsctl ovs-ofctl",
+);
+pub const STRACE: Tool = debian("strace", "strace");
 
 /// What the lab needs for its cluster.
 pub const LAB: &[Tool] = &[KUBERNETES, ETCD, IPROUTE, NFTABLES, IPTABLES];
 /// What the end-to-end tests need besides.
-pub const END_TO_END: &[Tool] = &[HELM, PROMETHEUS, CONTAINERD, RUNC, CNI];
+pub const END_TO_END: &[Tool] = &[HELM, PROMETHEUS, CONTAINERD, RUNC, CNI, STRACE];
 /// What the benchmark compares the agent with.
 pub const PEERS: &[Tool] = &[
     debian("libbpf-tools", "tcpstates"),

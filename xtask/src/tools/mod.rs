@@ -62,6 +62,12 @@ impl Tool {
         }
     }
 
+    /// Another file of a Debian package, by its path from the root.
+    pub fn data(&self, path: &str) -> Result<PathBuf> {
+        let unpacked = self.fetch_if_missing()?.map(|dir| dir.join("root"));
+        Ok(unpacked.unwrap_or_else(|| "/".into()).join(path))
+    }
+
     /// An `ldd` that finds the libraries which were fetched with this tool.
     pub fn ldd(&self) -> Result<Command> {
         let environment = self

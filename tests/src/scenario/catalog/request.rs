@@ -1,5 +1,7 @@
 //! The handshake completes, and the request fails.
 
+use std::time::Duration;
+
 use super::{DEADLINE, EOF};
 use crate::fault::Fault;
 use crate::roles::review::Handler;
@@ -27,6 +29,16 @@ pub fn scenarios() -> Vec<Scenario> {
             .setup(|setup| setup.webhook.failure_policy = "Ignore")
             .call(Handler::Hang)
             .reply(ExpectedReply::FailedOpen)
+            .both_sides("established request_timeout"),
+        Scenario::new("slow-handler-and-impatient-client")
+            .cause("handler_slow")
+            .setup(|setup| setup.webhook.timeout = Duration::from_secs(10))
+            .call(Call {
+                handler: Handler::Hang,
+                timeout: Some(Duration::from_secs(3)),
+                ..Call::default()
+            })
+            .error("context deadline exceeded|did not complete within|cut off")
             .both_sides("established request_timeout"),
         Scenario::new("dies-mid-request")
             .cause("handler_aborted")
