@@ -143,7 +143,7 @@ impl Stand {
     /// Runs `open` where its sockets belong to this node.
     fn on_node<T: Send>(&self, open: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         let home = Cgroup::current()?;
-        self.node.host.cgroup.procs()?.write_all(b"0")?;
+        self.node.services.cgroup.procs()?.write_all(b"0")?;
         let opened = self.node.host.net.enter(open);
         home.procs()?.write_all(b"0")?;
         opened
@@ -179,7 +179,7 @@ impl Stand {
     pub fn flood(&self, port: u16, syns: u32) -> Result<()> {
         let (to, action) = (loopback(port), Action::Flood { syns, ports: 1 });
         Config { to, action }
-            .run_as("flood", &self.node.host)?
+            .run_as("flood", &self.node.services)?
             .success()
             .map(drop)
     }
