@@ -21,6 +21,8 @@ pub fn tests() -> Vec<Test> {
 fn the_main_thread_neither_syncs_nor_walks_proc(cluster: &Cluster) -> Result<()> {
     let (lab, node) = (&cluster.lab, cluster.lab.node(NodeId::Worker2));
     let (ports, trace) = (Ports::unused(node), lab.site.dir.join("agent.strace"));
+    // Only this agent watches it, so the flood costs the cluster's own agents no events.
+    let to = ([127, 0, 0, 1], node.unused_port()).into();
     let mut traced = command("strace");
     // As a grandchild, strace ends with the agent.
     traced
@@ -28,6 +30,7 @@ fn the_main_thread_neither_syncs_nor_walks_proc(cluster: &Cluster) -> Result<()>
         .args(["--trace=execve,openat,fsync,fdatasync,write,pwrite64", "-o"])
         .args([&trace, &programs::product()?])
         .args(ports.agent_args(node))
+        .arg(format!("--target=flood={to}"))
         .args(["--history-size=1", "--kubeconfig"])
         .arg(&lab.kubeconfig);
     let agent = Agent::start(node, ports, traced)?;
@@ -37,15 +40,11 @@ fn the_main_thread_neither_syncs_nor_walks_proc(cluster: &Cluster) -> Result<()>
     let pod = PodSpec::new(Program::Idle).on(NodeId::Worker2);
     let installed = cluster.install("threads", &Setup::with_pods([pod]))?;
     agent.wait_until_watching(installed.backend(), &installed.endpoints())?;
-    let (to, action) = (
-        installed.pods[0].endpoint(),
-        Action::Flood {
+    let flood = || {
+        let action = Action::Flood {
             syns: 200,
             ports: 1,
-        },
-    );
-    let flood = || {
-        let action = action.clone();
+        };
         Config { to, action }.run_as("client", &node.host)
     };
 
