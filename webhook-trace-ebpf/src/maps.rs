@@ -36,8 +36,18 @@ pub(crate) use setting;
 
 // Written by the agent. The hash maps take memory only for what they hold.
 
-#[map]
-pub static FILTER: Array<Filter> = Array::with_max_entries(1, 0);
+/// All of `.bss`, which the agent writes as a map. A program reaches it with no lookup.
+#[unsafe(no_mangle)]
+// SAFETY: `Filter` holds only integers.
+static mut FILTER: Filter = unsafe { zeroed() };
+
+#[inline(always)]
+pub fn filter() -> &'static Filter {
+    let filter = &raw const FILTER;
+    // SAFETY: no program writes it, and any mix of its old and new bytes is a valid filter.
+    unsafe { &*filter }
+}
+
 #[map]
 pub static TARGETS: HashMap<Address, Target> =
     HashMap::with_max_entries(1 << 16, BPF_F_NO_PREALLOC);

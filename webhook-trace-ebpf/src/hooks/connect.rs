@@ -13,7 +13,7 @@ use super::ALLOW;
 use crate::{
     flows,
     kernel::{IPPROTO_TCP, Sock, address_of, now},
-    maps::FILTER,
+    maps::filter,
     report,
 };
 
@@ -53,13 +53,13 @@ pub fn wt_connect6(context: SockAddrContext) -> i32 {
 #[inline(always)]
 fn watched_port(context: &SockAddrContext) -> Option<u16> {
     let port = field!(context, user_port) as u16;
-    let is_watched = FILTER.get(0)?.has_wire_port(port) && field!(context, protocol) == IPPROTO_TCP;
+    let is_watched = filter().has_wire_port(port) && field!(context, protocol) == IPPROTO_TCP;
     is_watched.then(|| u16::from_be(port))
 }
 
 #[inline(always)]
 fn dial(context: &SockAddrContext, dialed: &Address) -> Option<()> {
-    if !FILTER.get(0)?.has_address(dialed) {
+    if !filter().has_address(dialed) {
         return None;
     }
     let sock = Sock(address_of(field!(context, __bindgen_anon_1.sk)));

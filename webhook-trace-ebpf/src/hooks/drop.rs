@@ -17,7 +17,7 @@ use webhook_trace_common::{
 use crate::{
     flows,
     kernel::{Argument, Skb, address_of, now},
-    maps::{DROP_CLASSES, FILTER, REFUSALS, SEALED_DROPS, setting},
+    maps::{DROP_CLASSES, REFUSALS, SEALED_DROPS, filter, setting},
     report,
 };
 
@@ -52,7 +52,7 @@ fn observe(context: &BtfTracePointContext) -> Option<()> {
         _ if reason >= SUBSYSTEM_REASONS => DropClass::FILTER,
         _ => DropClass::OTHER,
     };
-    let filter = FILTER.get(0)?;
+    let filter = filter();
     if class == DropClass::HARMLESS || !filter.may_concern(&Argument(context.arg(0)).first_bytes())
     {
         return None;

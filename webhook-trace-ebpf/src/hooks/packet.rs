@@ -22,7 +22,7 @@ use super::ALLOW;
 use crate::{
     flows,
     kernel::{AF_INET, Sock, address_of, now, state},
-    maps::{FILTER, NAMES, lookup},
+    maps::{NAMES, filter, lookup},
     report,
 };
 
@@ -81,8 +81,8 @@ impl Bytes for Packet {
 }
 
 #[inline(always)]
-fn observe(packet: &Packet, inbound: bool) -> Option<()> {
-    let filter = FILTER.get(0)?;
+fn observe(packet: &Packet, inbound: bool) {
+    let filter = filter();
     let remote_port = (field!(packet, remote_port) >> 16) as u16;
     let local_port = field!(packet, local_port) as u16;
     // Both are loaded before one is chosen, or the compiler would compute the field's address.
@@ -111,7 +111,6 @@ fn observe(packet: &Packet, inbound: bool) -> Option<()> {
     if is_caller || is_webhook {
         trace(packet, inbound, is_caller, is_webhook);
     }
-    Some(())
 }
 
 #[inline(always)]

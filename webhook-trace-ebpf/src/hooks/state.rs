@@ -12,7 +12,7 @@ use webhook_trace_common::{address::Address, outcome::Side, record::ListenRecord
 use crate::{
     flows,
     kernel::{Argument, Sock, address_of, cgroup, now, state},
-    maps::{FILTER, NODE_CGROUP, RECORDS},
+    maps::{NODE_CGROUP, RECORDS, filter},
     report,
 };
 
@@ -49,10 +49,7 @@ fn listener_changed(sock: Sock, listening: bool) {
 #[inline(always)]
 fn dialing(argument: Argument) {
     let port = argument.remote_port();
-    let is_watched = FILTER.get(0).is_some_and(|filter| {
-        filter.has_wire_port(port) && filter.has(argument.remote_word(), u16::from_be(port))
-    });
-    if is_watched {
+    if filter().has_wire_port(port) && filter().has(argument.remote_word(), u16::from_be(port)) {
         let sock = Sock(address_of(argument.0));
         if sock.is_tcp() && NODE_CGROUP.current_task_under_cgroup(0) == Ok(true) {
             // SAFETY: in a tracing program this helper takes a socket.
@@ -94,9 +91,7 @@ fn watched_dial(sock: Sock, cookie: u64) -> Option<()> {
 
 #[inline(always)]
 fn closing(argument: Argument, closed: bool, may_be_webhooks: bool) {
-    let Some(filter) = FILTER.get(0) else {
-        return;
-    };
+    let filter = filter();
     let cookie = argument.cookie();
     if cookie != 0 && filter.has_wire_port(argument.remote_port()) {
         caller_closing(Sock(address_of(argument.0)), cookie, closed);

@@ -59,7 +59,7 @@ pub(super) struct Maps {
 impl Maps {
     pub(super) fn take(ebpf: &mut Ebpf) -> Result<Self> {
         Ok(Self {
-            filter: take(ebpf, "FILTER")?,
+            filter: take(ebpf, ".bss")?,
             targets: take(ebpf, "TARGETS")?,
             timeouts: take(ebpf, "TIMEOUTS")?,
             names: take(ebpf, "NAMES")?,
