@@ -2,7 +2,10 @@
 //!
 //! Unrelated packets leave on the socket's ports and addresses, without a look at the packet.
 
-use core::{hint::black_box, mem::MaybeUninit};
+use core::{
+    hint::{black_box, cold_path},
+    mem::MaybeUninit,
+};
 
 use aya_ebpf::{
     bindings::__sk_buff,
@@ -85,6 +88,15 @@ fn observe(packet: &Packet, inbound: bool) {
     let filter = filter();
     let remote_port = (field!(packet, remote_port) >> 16) as u16;
     let local_port = field!(packet, local_port) as u16;
+    let (may_call, may_serve) = (
+        filter.has_wire_port(remote_port),
+        filter.has_port(local_port),
+    );
+    // Keeps the way out for unrelated packets in one straight piece of code.
+    if !(may_call | may_serve) {
+        return;
+    }
+    cold_path();
     // Both are loaded before one is chosen, or the compiler would compute the field's address.
     let last_word = |v4: u32, v6: u32| {
         u32::from_be(if field!(packet, family) == AF_INET {
@@ -94,11 +106,11 @@ fn observe(packet: &Packet, inbound: bool) {
         })
     };
 
-    let is_caller = filter.has_wire_port(remote_port) && {
+    let is_caller = may_call && {
         let ip = last_word(field!(packet, remote_ip4), field!(packet, remote_ip6[3]));
         filter.has(ip, u16::from_be(remote_port))
     };
-    let is_webhook = filter.has_port(local_port)
+    let is_webhook = may_serve
         && if remote_port == 0 {
             // A listener may be bound to any address, so only the packet can tell.
             packet
