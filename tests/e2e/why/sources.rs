@@ -146,6 +146,7 @@ fn a_conversion_webhook_is_found_from_its_error(cluster: &Cluster) -> Result<()>
         let answer = asker.ask(question)?;
         answer
             .is("broken", &["service_missing"])?
+            .says("fix", &["spec.conversion", "Keep the CRD"])?
             .says("impact", &["stored version"])?;
         ensure_eq!(answer.backend["backend"], Value::from("converts/gone:443"));
     }

@@ -9,7 +9,7 @@ use crate::{
         failure::{Failure, Source},
         words::{count, list, observed, selector},
     },
-    model::{Basis, CaBundle, Cause, Clue, ServiceLookup, Side, Symptom},
+    model::{Basis, CaBundle, Cause, Clue, ServiceLookup, Side, Symptom, WebhookKind},
 };
 
 /// How long kube-proxy may take to route to a pod that turned ready.
@@ -59,25 +59,30 @@ pub static SERVICE_MISSING: Rule = Rule::new(
             "does not exist"
         };
         let missing = case.facts.service == ServiceLookup::Missing;
-        let leftovers = case
-            .backend
-            .webhooks
-            .iter()
-            .map(|webhook| format!("{} configuration {}", webhook.kind, webhook.configuration));
-        let leftovers = list(leftovers);
+        let leftovers = case.backend.webhooks.iter().map(|webhook| {
+            let name = &webhook.configuration;
+            match webhook.kind {
+                WebhookKind::Conversion => format!(
+                    "If it was uninstalled, set spec.conversion to `strategy: None` in the CRD \
+                     {name}. Keep the CRD: all its objects would go with it."
+                ),
+                WebhookKind::ApiService => {
+                    format!("If it was uninstalled, remove the APIService {name}.")
+                }
+                ref kind => {
+                    format!(
+                        "If it was uninstalled, remove the {kind} webhook configuration {name}."
+                    )
+                }
+            }
+        });
+        let leftovers = std::collections::BTreeSet::from_iter(leftovers);
         Account::new(format!("The Service {} {tense}.", name(case)))
             .clues(
                 missing.then(|| observed(format!("The API server has no Service {}", name(case)))),
             )
             .fix("If the webhook should be running, reinstall it, or correct clientConfig.service.")
-            .fix(format!(
-                "If it was uninstalled, delete what it left behind: {}.",
-                if leftovers.is_empty() {
-                    "its webhook configuration"
-                } else {
-                    &leftovers
-                }
-            ))
+            .then(leftovers)
     },
 )
 .present(|case, _| still(case, Symptom::ServiceMissing));
