@@ -161,11 +161,8 @@ pub static STALE: Rule = Rule::new(Cause::StaleEndpoint, claims_stale, |case, gr
     .clues(absent.into_iter().map(|(_, absence)| observed(absence)));
     match pod {
         Some(pod) => account
-            .fix(
-                "Check the kubelet and the network plugin on that node. Deleting the pod removes \
-                 its endpoint:",
-            )
-            .then(case.kubectl(&["delete", "pod", &pod.name])),
+            .fix("Check the kubelet and the network plugin on that node, and the pod's events:")
+            .then(case.kubectl(&["describe", "pod", &pod.name])),
         None => account.fix(
             "The EndpointSlice is behind. Check that kube-controller-manager runs, and that no \
              webhook blocks its writes.",
