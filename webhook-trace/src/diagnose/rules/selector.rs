@@ -111,8 +111,13 @@ fn genuine(case: &Case, applications: &[Application]) -> Option<(usize, bool)> {
                 .iter()
                 .any(|(endpoint, pod)| test(endpoint, pod))
         };
+        // Another operator may listen on the same port, so only a call proves which one serves.
+        let is_named = |index: usize| {
+            let mut members = applications[index].members.iter();
+            members.any(|(endpoint, pod)| tests[4..].iter().any(|test| test(endpoint, pod)))
+        };
         match (0..applications.len()).filter(passes).collect::<Vec<_>>()[..] {
-            [only] => Some((only, rank < 3)),
+            [only] if rank == 0 || is_named(only) => Some((only, rank < 3)),
             _ => None,
         }
     })
@@ -213,8 +218,8 @@ fn explain(case: &Case, _: &Group) -> Account {
         webhook.name()
     ))
     .clues(foreign);
-    let (Some(extra), Some((_, name, _))) = (distinguishing(case, &webhook), case.service_name())
-    else {
+    let extra = distinguishing(case, &webhook).filter(|_| serves);
+    let (Some(extra), Some((_, name, _))) = (extra, case.service_name()) else {
         return account.fix(format!(
             "Give the pods of {} a label of their own, and add it to the Service's selector.",
             webhook.name()
