@@ -6,6 +6,7 @@
 // Away from Linux there is no agent, and so no user of much of the rest.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
+mod admission;
 #[cfg(target_os = "linux")]
 mod agent;
 mod cli;

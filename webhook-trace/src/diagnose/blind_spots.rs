@@ -167,7 +167,7 @@ fn agents(case: &Case, spots: &mut Vec<String>) {
 }
 
 fn counters(case: &Case, verdicts: &[Verdict], spots: &mut Vec<String>) {
-    let shared = case.facts.gates.iter().filter(|gate| gate.shares_name);
+    let shared = case.facts.specs.iter().filter(|gate| gate.shares_name);
     let shared = listed(shared.map(|gate| &gate.webhook.name));
     if !shared.is_empty() {
         spots.push(format!(

@@ -12,7 +12,9 @@ use super::{
     connection::Connection,
     words::{count, date, list, observed, span},
 };
-use crate::model::{BackendEvidence, CaBundle, CallCounts, Clue, Evidence, Gate, WebhookKind};
+use crate::model::{
+    BackendEvidence, CaBundle, CallCounts, Clue, Evidence, WebhookKind, WebhookSpec,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
@@ -26,7 +28,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn of(counts: &CallCounts, gate: &Gate) -> Self {
+    fn of(counts: &CallCounts, gate: &WebhookSpec) -> Self {
         let mut bounds = counts.slower_than.iter();
         let slow = bounds.rfind(|(bound, _)| *bound <= gate.timeout_seconds.into());
         let mut statuses = counts.codes.clone();
@@ -83,7 +85,7 @@ pub struct Calls {
 impl Calls {
     /// `answered` is how many requests the agents saw answered.
     pub fn of(evidence: &Evidence, facts: &BackendEvidence, answered: u64) -> Option<Self> {
-        let gates = facts.gates.iter().filter(|gate| {
+        let gates = facts.specs.iter().filter(|gate| {
             !gate.shares_name
                 && matches!(
                     gate.webhook.kind,
@@ -148,7 +150,7 @@ impl Calls {
             since,
             dated: since >= evidence.window_start(),
             complete: evidence.replicas.len() >= evidence.cluster.api_server_count()
-                && gates.len() == facts.gates.len(),
+                && gates.len() == facts.specs.len(),
             failing,
             since_creation: created.is_some(),
             replicas: evidence.replicas.len(),

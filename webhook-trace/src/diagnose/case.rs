@@ -51,7 +51,7 @@ impl<'a> Case<'a> {
     /// When its oldest configuration was created.
     pub fn created(&self) -> Option<Timestamp> {
         self.facts
-            .gates
+            .specs
             .iter()
             .filter_map(|gate| gate.created)
             .min()

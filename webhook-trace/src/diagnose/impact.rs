@@ -9,17 +9,17 @@ use super::{
     case::Case,
     words::{count, list},
 };
-use crate::model::{Gate, Status, WebhookKind};
+use crate::model::{Status, WebhookKind, WebhookSpec};
 
 const MOST_LINES: usize = 4;
 
 pub fn describe(case: &Case, status: &Status) -> Vec<String> {
-    let has_failed = |gate: &Gate| {
+    let has_failed = |gate: &WebhookSpec| {
         case.calls
             .as_ref()
             .is_some_and(|calls| calls.failing.contains_key(&gate.webhook.name))
     };
-    let mut gates: Vec<_> = case.facts.gates.iter().collect();
+    let mut gates: Vec<_> = case.facts.specs.iter().collect();
     gates.sort_by_key(|gate| (!has_failed(gate), gate.webhook.failure_policy == "Ignore"));
     let mut lines: Vec<_> = gates
         .iter()
@@ -46,7 +46,7 @@ pub fn describe(case: &Case, status: &Status) -> Vec<String> {
     lines
 }
 
-fn line(gate: &Gate, status: &Status) -> String {
+fn line(gate: &WebhookSpec, status: &Status) -> String {
     let (webhook, name) = (&gate.webhook, &gate.webhook.name);
     let when = match status {
         Status::Broken => format!("{name} now"),
@@ -76,7 +76,7 @@ fn line(gate: &Gate, status: &Status) -> String {
     format!("{when} {effect}")
 }
 
-fn requests(gate: &Gate) -> String {
+fn requests(gate: &WebhookSpec) -> String {
     if gate.rules.is_empty() {
         return "nothing, having no rules,".to_owned();
     }

@@ -102,6 +102,11 @@ impl Api {
         Ok(self.list(namespace, &only).await?.pop())
     }
 
+    pub async fn version(&self) -> Result<String, Unread> {
+        self.bounded(async { Ok(self.client.apiserver_version().await?.git_version) })
+            .await
+    }
+
     /// It closes its connection, so that a load balancer can pick another replica for the next.
     pub async fn metrics(&self) -> Result<String, Unread> {
         match self.raw("/metrics", 256 << 20).await? {

@@ -52,6 +52,11 @@ impl Destination {
         }
     }
 
+    /// The API server itself, which passes the call on to the APIService in the path.
+    pub fn is_api_server(&self) -> bool {
+        matches!(self, Self::Service { namespace, name, .. } if namespace == "default" && name == "kubernetes")
+    }
+
     /// The name that the API server sends in TLS, and expects in the certificate.
     pub fn server_name(&self) -> Option<String> {
         match self {

@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentStatus, Backend, BackendLoss, Change, ClusterFacts, Event, Gate, LossReason, PodFacts,
-    PolicyFacts, Reason, Replica, ServedChain, ServiceLookup,
+    AgentStatus, Backend, BackendLoss, Change, ClusterFacts, Event, LossReason, PodFacts,
+    PolicyFacts, Reason, Replica, ServedChain, ServiceLookup, WebhookSpec,
 };
 
 /// Rises only when an older release would misread the file. New fields need no new version.
@@ -43,7 +43,8 @@ impl Evidence {
 pub struct BackendEvidence {
     pub backend: Backend,
     pub known_from: KnownFrom,
-    pub gates: Vec<Gate>,
+    #[serde(rename = "gates")]
+    pub specs: Vec<WebhookSpec>,
     pub service: ServiceLookup,
     /// Those that the Service selects or has as endpoints. Unset if they could not be read.
     pub pods: Option<Vec<PodFacts>>,
@@ -60,7 +61,7 @@ impl BackendEvidence {
         Self {
             backend,
             known_from,
-            gates: Vec::new(),
+            specs: Vec::new(),
             service: ServiceLookup::Unknown,
             pods: None,
             policies: None,

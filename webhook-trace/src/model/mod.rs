@@ -32,8 +32,8 @@ pub use self::{
     },
     names::{CallerKind, Outcome, OutcomeResult, Side, Stage, WebhookKind},
     objects::{
-        ClusterFacts, Gate, Labels, PodFacts, PolicyFacts, ProxySettings, ServiceFacts,
-        ServiceLookup,
+        ClusterFacts, Labels, PodFacts, PolicyFacts, ProxySettings, ServiceFacts, ServiceLookup,
+        WebhookSpec,
     },
     status::{
         AgentStatus, Answers, BackendLoss, BackendStatus, Counts, EndpointStatus, Hook,

@@ -14,13 +14,13 @@ use k8s_openapi::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{CaBundle, Webhook};
+use super::{CaBundle, Webhook, WebhookKind};
 
 pub type Labels = BTreeMap<String, String>;
 
 /// One webhook, with what decides which requests must pass it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Gate {
+pub struct WebhookSpec {
     pub webhook: Webhook,
     /// Of its configuration.
     pub created: Option<Timestamp>,
@@ -33,6 +33,22 @@ pub struct Gate {
     pub match_conditions: Vec<MatchCondition>,
     /// A webhook of another backend has its name, and so its counters in the API server.
     pub shares_name: bool,
+    /// `matchPolicy: Exact`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exact_versions: bool,
+}
+
+impl WebhookSpec {
+    pub fn is_admission(&self) -> bool {
+        matches!(
+            self.webhook.kind,
+            WebhookKind::Mutating | WebhookKind::Validating
+        )
+    }
+
+    pub fn fails_open(&self) -> bool {
+        self.webhook.failure_policy == "Ignore"
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +59,15 @@ pub enum ServiceLookup {
     Unknown,
     Missing,
     Found(ServiceFacts),
+}
+
+impl ServiceLookup {
+    pub fn found(&self) -> Option<&ServiceFacts> {
+        match self {
+            Self::Found(service) => Some(service),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,9 +132,20 @@ pub struct ClusterFacts {
     pub network_pods: Vec<PodFacts>,
     /// One pod of the agent's DaemonSet.
     pub agent_pod: Option<PodFacts>,
+    /// One of the pods that dial for the API server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tunnel_pod: Option<PodFacts>,
+    /// The API server's, such as `v1.31.4-eks-2d5f260`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
 }
 
 impl ClusterFacts {
+    /// The 31 of `v1.31.4`.
+    pub fn minor_version(&self) -> Option<u32> {
+        self.version.as_ref()?.split('.').nth(1)?.parse().ok()
+    }
+
     /// As far as addresses tell: several may stand behind one.
     pub fn api_server_count(&self) -> usize {
         let v4 = self.api_servers.iter().filter(|ip| ip.is_ipv4()).count();

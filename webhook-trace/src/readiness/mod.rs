@@ -162,7 +162,7 @@ impl Waiter<'_> {
                 .backend
                 .endpoints
                 .retain(|endpoint| endpoint.ready);
-            essential.gates.clone_from(&facts.gates);
+            essential.specs.clone_from(&facts.specs);
             Ok(essential)
         });
         let mut essentials = essentials.collect::<Result<Vec<_>, _>>()?;

@@ -48,8 +48,8 @@ pub(super) fn check_objects(facts: &BackendEvidence) -> Result<(), Obstacle> {
     let Destination::Service { port, .. } = facts.backend.destination else {
         return Err(no_pods());
     };
-    for gate in &facts.gates {
-        let lack = match &gate.ca_bundle {
+    for spec in &facts.specs {
+        let lack = match &spec.ca_bundle {
             CaBundle::Empty => "a caBundle",
             CaBundle::Unreadable => "a caBundle that holds a PEM certificate",
             CaBundle::Certificates(roots)
@@ -59,7 +59,7 @@ pub(super) fn check_objects(facts: &BackendEvidence) -> Result<(), Obstacle> {
             }
             CaBundle::Certificates(_) | CaBundle::NotChecked => continue,
         };
-        return Err(Pending(format!("{} to have {lack}", gate.webhook.name)));
+        return Err(Pending(format!("{} to have {lack}", spec.webhook.name)));
     }
     let service = match &facts.service {
         ServiceLookup::Missing => return Err(Pending(format!("the Service of {name} to exist"))),

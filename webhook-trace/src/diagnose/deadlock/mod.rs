@@ -1,49 +1,37 @@
 //! Webhooks that gate what they need in order to recover.
 
-mod needs;
-mod patch;
-
 use std::collections::BTreeMap;
 
 use serde_json::json;
 
-pub use self::needs::selects;
-use self::needs::{Need, Purpose};
 use super::{
     case::Case,
     clues,
     words::{inferred, list, observed},
 };
-use crate::model::{Basis, Cause, Clue, Finding, Gate, Status, WebhookKind};
+pub use crate::admission::matcher::selects;
+use crate::admission::{
+    exemption::{self, Patch},
+    matcher::{Match, Matcher},
+    recovery::{Need, Purpose, Recovery},
+};
+use crate::model::{Basis, Cause, Clue, Finding, Status, WebhookKind, WebhookSpec};
 
 pub struct Deadlock<'a> {
     needs: Vec<Need>,
     /// Each webhook in the way, with the indices of the needs that it gates.
-    gates: Vec<(&'a Gate, Vec<usize>)>,
+    gates: Vec<(&'a WebhookSpec, Vec<usize>)>,
 }
 
-/// CEL is not evaluated. A condition that names a resource or a namespace is taken to exempt it.
-fn is_exempted(gate: &Gate, need: &Need) -> bool {
-    let resource = need.resource.split('/').next().unwrap_or_default();
-    let names = [Some(resource), need.namespace.as_deref()];
-    gate.match_conditions.iter().any(|condition| {
-        let mut literals = condition.expression.split(['"', '\'']).skip(1).step_by(2);
-        literals.any(|literal| names.contains(&Some(literal)))
-    })
-}
-
-fn has_foreign_conditions(gate: &Gate) -> bool {
-    gate.match_conditions
-        .iter()
-        .any(|condition| condition.name != patch::NODES_CONDITION)
+fn needs(case: &Case) -> Vec<Need> {
+    Recovery::of(case.facts, &case.evidence.cluster).map_or_else(Vec::new, |it| it.needs())
 }
 
 pub fn find<'a>(case: &Case<'a>) -> Option<Deadlock<'a>> {
-    let needs = needs::of(case);
-    let gates = case.facts.gates.iter().filter_map(|gate| {
-        let is_gated = |&index: &usize| {
-            needs[index].is_gated_by(case, gate) == Some(true) && !is_exempted(gate, &needs[index])
-        };
+    let needs = needs(case);
+    let gates = case.facts.specs.iter().filter_map(|gate| {
+        let matcher = Matcher::new([gate]);
+        let is_gated = |&index: &usize| !matcher.passes(&needs[index].write).is_empty();
         let gated: Vec<_> = (0..needs.len()).filter(is_gated).collect();
         (!gated.is_empty()).then_some((gate, gated))
     });
@@ -52,19 +40,14 @@ pub fn find<'a>(case: &Case<'a>) -> Option<Deadlock<'a>> {
 }
 
 pub fn blind_spot(case: &Case) -> Option<String> {
-    let needs = needs::of(case);
-    let doubtful = case.facts.gates.iter().filter(|gate| {
-        needs.iter().any(|need| {
-            need.is_gated_by(case, gate)
-                .is_none_or(|gated| gated && has_foreign_conditions(gate))
-        })
-    });
-    let names = list(doubtful.map(|gate| &gate.webhook.name));
-    (!names.is_empty()).then(|| {
-        format!(
-            "Whether {names} gates its own recovery: matchConditions are not evaluated, and \
-             namespaces' labels must be readable"
-        )
+    let (needs, matcher) = (needs(case), Matcher::new(&case.facts.specs));
+    let mut called = needs.iter().flat_map(|need| matcher.passes(&need.write));
+    called.find_map(|(gate, matched)| match matched {
+        Match::Yes => None,
+        Match::Maybe(why) => Some(format!(
+            "Whether {} gates its own recovery: {why}",
+            gate.webhook.name
+        )),
     })
 }
 
@@ -81,11 +64,11 @@ impl Deadlock<'_> {
             }
         }
         let gated = list(by_purpose.keys().map(|purpose| match purpose {
-            Purpose::OwnPods => "its own pods",
+            Purpose::NewPods | Purpose::Readiness => "its own pods",
             Purpose::Network => "the network plugin's pods",
             Purpose::Nodes => "nodes",
             Purpose::Leases => "leases",
-            Purpose::Agent => "webhook-trace's agent",
+            Purpose::Repair => "its repair",
         }));
         let blocks = self
             .gates
@@ -97,19 +80,16 @@ impl Deadlock<'_> {
         } else {
             format!("each wait up to {delay} s, even under failurePolicy Ignore")
         };
-        let summary = match (status.is_failing(), by_purpose.keys().next()) {
-            (true, Some(Purpose::Agent)) => format!(
-                "The failing webhook also gates {gated}: the writes that would start an agent \
-                 {effect}."
-            ),
-            (true, _) => format!(
+        let summary = if status.is_failing() {
+            format!(
                 "The failing webhook gates {gated}: the writes that it needs in order to recover \
                  {effect}."
-            ),
-            (false, _) => format!(
+            )
+        } else {
+            format!(
                 "The webhook gates {gated}. If all its pods go down, as after a reboot, those \
                  writes {effect}."
-            ),
+            )
         };
 
         let mut evidence: Vec<_> = beneath
@@ -159,16 +139,19 @@ impl Deadlock<'_> {
     }
 
     fn fix(&self, case: &Case) -> Vec<String> {
+        let minor = case.evidence.cluster.minor_version();
+        let is_old = minor.is_some_and(|minor| minor < exemption::CONDITIONS_SINCE);
         let mut by_configuration = BTreeMap::<_, Vec<_>>::new();
         for (gate, gated) in &self.gates {
             let needs: Vec<_> = gated.iter().map(|&index| &self.needs[index]).collect();
             let key = (&gate.webhook.kind, &gate.webhook.configuration);
-            by_configuration
-                .entry(key)
-                .or_default()
-                .push(patch::exempting(gate, &needs));
+            by_configuration.entry(key).or_default().extend(if is_old {
+                exemption::by_namespace(gate, &needs)
+            } else {
+                Some(exemption::by_condition(gate, &needs))
+            });
         }
-        let commands = |pick: fn(&patch::Patch) -> &serde_json::Value| {
+        let commands = |pick: fn(&Patch) -> &serde_json::Value| {
             by_configuration.iter().map(move |((kind, name), patches)| {
                 let body =
                     json!({"webhooks": patches.iter().map(pick).collect::<Vec<_>>()}).to_string();
@@ -183,9 +166,14 @@ impl Deadlock<'_> {
             })
         };
         let mut fix = vec![
-            "Exempt just those writes, which then go unchecked. No webhook is called for this \
-             patch:"
-                .to_owned(),
+            if is_old {
+                "This API server has no matchConditions, so the patch exempts every write in the \
+                 namespaces that it names, RoleBindings and Secrets included:"
+            } else {
+                "Exempt just those writes, which then go unchecked. No webhook is called for this \
+                 patch:"
+            }
+            .to_owned(),
         ];
         fix.extend(commands(|patch| &patch.apply));
         fix.push(
@@ -198,18 +186,24 @@ impl Deadlock<'_> {
 }
 
 /// One link of the cycle.
-fn link(purpose: Purpose, gated: &[(&Gate, &Need)]) -> Clue {
+fn link(purpose: Purpose, gated: &[(&WebhookSpec, &Need)]) -> Clue {
     let webhooks = list(gated.iter().map(|(gate, _)| &gate.webhook.name));
-    let resources = list(gated.iter().map(|(_, need)| need.resource));
-    let namespaces = list(gated.iter().filter_map(|(_, need)| need.namespace.as_ref()));
+    let resources = list(gated.iter().map(|(_, need)| &need.write.resource));
+    let namespaces = list(
+        gated
+            .iter()
+            .filter_map(|(_, need)| need.write.namespace.as_ref()),
+    );
     let place = if namespaces.is_empty() {
         namespaces
     } else {
         format!(" in {namespaces}")
     };
-    let is_assumed = gated.iter().all(|(_, need)| need.assumed);
+    let is_assumed = gated.iter().all(|(_, need)| need.is_assumed);
     let consequence = match purpose {
-        Purpose::OwnPods => "the webhook's pods cannot come back without the webhook",
+        Purpose::NewPods | Purpose::Readiness => {
+            "the webhook's pods cannot come back without the webhook"
+        }
         Purpose::Network if is_assumed => {
             "the network plugin (CNI) that its pods need usually runs there"
         }
@@ -218,10 +212,10 @@ fn link(purpose: Purpose, gated: &[(&Gate, &Need)]) -> Clue {
         Purpose::Leases => {
             "without leases nodes turn NotReady and controllers stop, so nothing restarts it"
         }
-        Purpose::Agent => "no new agent can start during an outage",
+        Purpose::Repair => "it cannot be repaired",
     };
     let text = format!("Writes of {resources}{place} must pass {webhooks}: {consequence}");
-    if is_assumed || gated.iter().all(|(gate, _)| has_foreign_conditions(gate)) {
+    if is_assumed {
         inferred(text)
     } else {
         observed(text)

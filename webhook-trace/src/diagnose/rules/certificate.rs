@@ -11,7 +11,7 @@ use crate::{
         failure::{Failure, Source},
         words::{date, list, observed},
     },
-    model::{Basis, CaBundle, Cause, Certificate, Clue, Endpoint, Gate, Outcome, Symptom},
+    model::{Basis, CaBundle, Cause, Certificate, Clue, Endpoint, Outcome, Symptom, WebhookSpec},
 };
 
 /// Longer chains do not occur, and a served one may be a loop.
@@ -91,7 +91,12 @@ fn is_anchored(
 }
 
 /// What one webhook's `caBundle` makes of the chain.
-fn distrust(case: &Case, gate: &Gate, chain: &[Certificate], now: Timestamp) -> Option<Symptom> {
+fn distrust(
+    case: &Case,
+    gate: &WebhookSpec,
+    chain: &[Certificate],
+    now: Timestamp,
+) -> Option<Symptom> {
     match &gate.ca_bundle {
         CaBundle::NotChecked => None,
         // No public authority issues a certificate for a name in `.svc`.
@@ -110,7 +115,7 @@ fn distrust(case: &Case, gate: &Gate, chain: &[Certificate], now: Timestamp) -> 
 
 /// In the order in which the API server would meet them.
 fn defects(case: &Case, chain: &[Certificate]) -> Vec<Symptom> {
-    let gates = &case.facts.gates;
+    let gates = &case.facts.specs;
     if !gates.is_empty()
         && gates
             .iter()
@@ -140,7 +145,7 @@ pub fn foresee(case: &Case, endpoint: &Endpoint) -> Option<Symptom> {
 /// What is wrong with the bundles themselves, whatever is served.
 fn bundle_defect(case: &Case) -> Option<Symptom> {
     case.facts
-        .gates
+        .specs
         .iter()
         .find_map(|gate| match &gate.ca_bundle {
             CaBundle::Empty => case.service_name().map(|_| Symptom::CertUntrusted),
@@ -192,7 +197,7 @@ pub(super) fn present(case: &Case, failure: &Failure) -> Option<bool> {
             .connection()
             .is_some_and(|connection| chain[0].not_before > connection.ended())
     };
-    let was_named = failure.symptom != Symptom::CertRejected && !case.facts.gates.is_empty();
+    let was_named = failure.symptom != Symptom::CertRejected && !case.facts.specs.is_empty();
     (is_defective || was_named || chains.iter().all(is_newer)).then_some(is_defective)
 }
 
@@ -236,7 +241,7 @@ pub(super) fn clues(case: &Case, group: &Group) -> Vec<Clue> {
             date(*not_after)
         ))
     });
-    let mut gates = case.facts.gates.iter();
+    let mut gates = case.facts.specs.iter();
     let at_fault = shown.and_then(|(_, chain)| {
         gates
             .clone()

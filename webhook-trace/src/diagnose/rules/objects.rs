@@ -17,7 +17,7 @@ const PROPAGATION: SignedDuration = SignedDuration::from_secs(10);
 
 /// What makes every call fail, going by the objects alone.
 pub fn impossible(case: &Case) -> Option<Symptom> {
-    let gates = &case.facts.gates;
+    let gates = &case.facts.specs;
     if !gates.is_empty()
         && gates
             .iter()

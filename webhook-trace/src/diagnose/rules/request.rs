@@ -124,7 +124,7 @@ pub static ERROR: Rule = Rule::new(Cause::HandlerError, claims_error, |case, gro
             .errors
             .iter()
             .any(|error| error.reason.text.contains("could not find"));
-    let failing = case.facts.gates.iter().filter(|gate| {
+    let failing = case.facts.specs.iter().filter(|gate| {
         case.calls
             .as_ref()
             .is_none_or(|calls| calls.failing.contains_key(&gate.webhook.name))

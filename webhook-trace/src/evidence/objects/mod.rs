@@ -1,8 +1,8 @@
 //! Reads the API objects that a question is about. What cannot be read becomes a blind spot.
 
-mod gates;
 mod reduce;
 mod services;
+mod specs;
 mod surroundings;
 
 use std::{
@@ -32,7 +32,9 @@ use crate::{
         index::{Resolved, is_label},
         reference::Reference,
     },
-    model::{BackendEvidence, ClusterFacts, Destination, Gate, Labels, PastedError, Subject},
+    model::{
+        BackendEvidence, ClusterFacts, Destination, Labels, PastedError, Subject, WebhookSpec,
+    },
 };
 
 const MOST_NODES: usize = 64;
@@ -88,13 +90,13 @@ pub async fn read(
     let wants_all = question.name.is_none() && question.errors.is_empty();
     let wants_conversions = wants_all || question.errors.iter().any(is_conversion);
     let (mutating, validating, api_services, mut conversions, (mut cluster, mut spots)) = join!(
-        gates::read::<MutatingWebhookConfiguration>(api),
-        gates::read::<ValidatingWebhookConfiguration>(api),
-        gates::read::<APIService>(api),
+        specs::read::<MutatingWebhookConfiguration>(api),
+        specs::read::<ValidatingWebhookConfiguration>(api),
+        specs::read::<APIService>(api),
         // CRDs are large.
         async {
             if wants_conversions {
-                gates::read::<CustomResourceDefinition>(api).await
+                specs::read::<CustomResourceDefinition>(api).await
             } else {
                 Ok(Vec::new())
             }
@@ -135,7 +137,7 @@ pub async fn read(
         .flatten(),
     );
     if !wants_conversions && question.name.is_some() && asked_about(question, &all).is_empty() {
-        conversions = gates::read::<CustomResourceDefinition>(api).await;
+        conversions = specs::read::<CustomResourceDefinition>(api).await;
     }
     let complete = complete && conversions.is_ok();
     all.extend(
@@ -147,7 +149,7 @@ pub async fn read(
         .into_iter()
         .flatten(),
     );
-    gates::mark_namesakes(&mut all);
+    specs::mark_namesakes(&mut all);
 
     let api = api.with_one_deadline();
     let backends = services::read(&api, &asked_about(question, &all)).await;
@@ -170,18 +172,18 @@ pub async fn read(
 pub async fn refresh(api: &Api, objects: &mut Objects, has_changed: impl Fn(&str) -> bool) {
     let is_changed = |facts: &BackendEvidence| has_changed(&facts.backend.name);
     let changed = objects.backends.iter().filter(|facts| is_changed(facts));
-    let gates = changed.flat_map(|facts| {
-        facts.gates.iter().map(|gate| {
+    let specs = changed.flat_map(|facts| {
+        facts.specs.iter().map(|spec| {
             let reference = Reference {
                 destination: facts.backend.destination.clone(),
-                webhook: gate.webhook.clone(),
-                timeout_seconds: gate.timeout_seconds,
+                webhook: spec.webhook.clone(),
+                timeout_seconds: spec.timeout_seconds,
             };
-            (reference, gate.clone())
+            (reference, spec.clone())
         })
     });
     let api = api.with_one_deadline();
-    let fresh = services::read(&api, &gates.collect::<Vec<_>>()).await;
+    let fresh = services::read(&api, &specs.collect::<Vec<_>>()).await;
     let nodes = nodes(&api, &fresh).await.unwrap_or_default();
     objects.cluster.nodes_ready.extend(nodes);
     objects.backends.retain(|facts| !is_changed(facts));
@@ -189,7 +191,10 @@ pub async fn refresh(api: &Api, objects: &mut Objects, has_changed: impl Fn(&str
 }
 
 /// Every webhook of each backend that the question names.
-fn asked_about(question: &Question, all: &[(Reference, Gate)]) -> Vec<(Reference, Gate)> {
+fn asked_about(
+    question: &Question,
+    all: &[(Reference, WebhookSpec)],
+) -> Vec<(Reference, WebhookSpec)> {
     let bare = Index::build(
         all.iter().map(|(reference, _)| reference),
         [],
@@ -250,6 +255,7 @@ async fn namespaces(
         .network_pods
         .iter()
         .chain(&cluster.agent_pod)
+        .chain(&cluster.tunnel_pod)
         .map(|pod| pod.namespace.as_str());
     let names: BTreeSet<_> = own
         .chain(needed)

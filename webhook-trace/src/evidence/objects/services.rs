@@ -23,7 +23,7 @@ use crate::{
         reference::Reference,
     },
     evidence::api::{Api, Unread},
-    model::{BackendEvidence, Destination, Gate, KnownFrom, PodFacts, ServiceLookup},
+    model::{BackendEvidence, Destination, KnownFrom, PodFacts, ServiceLookup, WebhookSpec},
 };
 
 /// For more namespaces than this, one list of the whole cluster is cheaper.
@@ -64,8 +64,8 @@ fn all<K>(lists: &ByNamespace<K>) -> impl Iterator<Item = &K> {
     lists.values().flatten().flatten()
 }
 
-pub async fn read(api: &Api, gates: &[(Reference, Gate)]) -> Vec<BackendEvidence> {
-    let references = || gates.iter().map(|(reference, _)| reference);
+pub async fn read(api: &Api, specs: &[(Reference, WebhookSpec)]) -> Vec<BackendEvidence> {
+    let references = || specs.iter().map(|(reference, _)| reference);
     let mut named = index::named_services(references());
     named.retain(|(namespace, name)| {
         references().any(|reference| matches!(&reference.destination, Destination::Service { namespace: a, name: b, .. } if a == namespace && b == name))
@@ -88,10 +88,10 @@ pub async fn read(api: &Api, gates: &[(Reference, Gate)]) -> Vec<BackendEvidence
     let backends = index.backends.into_iter().map(async |backend| {
         let mut facts = BackendEvidence::new(backend, KnownFrom::Configuration);
         let destination = facts.backend.destination.clone();
-        let own = gates
+        let own = specs
             .iter()
             .filter(|(reference, _)| reference.destination == destination);
-        facts.gates = own.map(|(_, gate)| gate.clone()).collect();
+        facts.specs = own.map(|(_, spec)| spec.clone()).collect();
         let Destination::Service {
             namespace, name, ..
         } = &destination

@@ -29,12 +29,13 @@ pub async fn read(api: &Api, agent_namespace: &str) -> (ClusterFacts, Vec<String
     };
     let system = Some("kube-system");
     let own = ListParams::default().labels("kubernetes.io/service-name=kubernetes");
-    let (slices, api_servers, tunnels, network, agents) = join!(
+    let (slices, api_servers, tunnels, network, agents, version) = join!(
         api.list::<EndpointSlice>(Some("default"), &own),
         pods(system, "component=kube-apiserver", 10),
         join_all(TUNNEL_LABELS.map(|labels| pods(system, labels, 100))),
         join_all(NETWORK_LABELS.map(|labels| pods(None, labels, 1))),
         pods(Some(agent_namespace), AGENT_LABEL, 1),
+        api.version(),
     );
     let mut spots = Vec::new();
     let slices = note(&mut spots, "The API servers' addresses", slices).unwrap_or_default();
@@ -47,17 +48,17 @@ pub async fn read(api: &Api, agent_namespace: &str) -> (ClusterFacts, Vec<String
         "The pods of kube-system, with the API server's proxy settings",
         api_servers,
     );
+    let tunnels = || tunnels.iter().flatten().flatten();
     let cluster = ClusterFacts {
         api_servers: addresses
             .filter_map(|address| address.parse().ok())
             .collect(),
         proxy: api_servers.iter().flatten().find_map(reduce::proxy),
-        tunnel_nodes: tunnels
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|pod| pod.spec?.node_name)
+        tunnel_nodes: tunnels()
+            .filter_map(|pod| pod.spec.as_ref()?.node_name.clone())
             .collect(),
+        tunnel_pod: tunnels().next().map(reduce::pod),
+        version: version.ok(),
         network_pods: network
             .iter()
             .flatten()

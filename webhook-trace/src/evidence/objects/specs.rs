@@ -17,14 +17,14 @@ use serde::de::DeserializeOwned;
 use crate::{
     cluster::reference::{Reference, References},
     evidence::api::{Api, Unread},
-    model::{CaBundle, Gate},
+    model::{CaBundle, WebhookSpec},
 };
 
 pub trait Defines:
     References + Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug
 {
     /// Fills in what this kind of object says of one of its webhooks.
-    fn describe(&self, gate: &mut Gate);
+    fn describe(&self, spec: &mut WebhookSpec);
 }
 
 fn bundle(pem: Option<&ByteString>) -> CaBundle {
@@ -34,26 +34,27 @@ fn bundle(pem: Option<&ByteString>) -> CaBundle {
 macro_rules! admission {
     ($configuration:ty) => {
         impl Defines for $configuration {
-            fn describe(&self, gate: &mut Gate) {
+            fn describe(&self, spec: &mut WebhookSpec) {
                 let Some(webhook) = self
                     .webhooks
                     .iter()
                     .flatten()
-                    .find(|webhook| webhook.name == gate.webhook.name)
+                    .find(|webhook| webhook.name == spec.webhook.name)
                 else {
                     return;
                 };
                 let config = &webhook.client_config;
                 // A URL's path may be a secret, as with hosted services, so only a Service's is kept.
-                gate.path = config
+                spec.path = config
                     .service
                     .as_ref()
                     .and_then(|service| service.path.clone());
-                gate.ca_bundle = bundle(config.ca_bundle.as_ref());
-                gate.rules = webhook.rules.clone().unwrap_or_default();
-                gate.namespace_selector = webhook.namespace_selector.clone().unwrap_or_default();
-                gate.object_selector = webhook.object_selector.clone().unwrap_or_default();
-                gate.match_conditions = webhook.match_conditions.clone().unwrap_or_default();
+                spec.ca_bundle = bundle(config.ca_bundle.as_ref());
+                spec.rules = webhook.rules.clone().unwrap_or_default();
+                spec.namespace_selector = webhook.namespace_selector.clone().unwrap_or_default();
+                spec.object_selector = webhook.object_selector.clone().unwrap_or_default();
+                spec.exact_versions = webhook.match_policy.as_deref() == Some("Exact");
+                spec.match_conditions = webhook.match_conditions.clone().unwrap_or_default();
             }
         }
     };
@@ -63,10 +64,10 @@ admission!(MutatingWebhookConfiguration);
 admission!(ValidatingWebhookConfiguration);
 
 impl Defines for APIService {
-    fn describe(&self, gate: &mut Gate) {
-        gate.ca_bundle = match &self.spec {
-            Some(spec) if spec.insecure_skip_tls_verify != Some(true) => {
-                bundle(spec.ca_bundle.as_ref())
+    fn describe(&self, spec: &mut WebhookSpec) {
+        spec.ca_bundle = match &self.spec {
+            Some(own) if own.insecure_skip_tls_verify != Some(true) => {
+                bundle(own.ca_bundle.as_ref())
             }
             _ => CaBundle::NotChecked,
         };
@@ -74,19 +75,19 @@ impl Defines for APIService {
 }
 
 impl Defines for CustomResourceDefinition {
-    fn describe(&self, gate: &mut Gate) {
+    fn describe(&self, spec: &mut WebhookSpec) {
         let conversion = self.spec.conversion.as_ref();
         let config =
             conversion.and_then(|conversion| conversion.webhook.as_ref()?.client_config.as_ref());
-        gate.ca_bundle = bundle(config.and_then(|config| config.ca_bundle.as_ref()));
+        spec.ca_bundle = bundle(config.and_then(|config| config.ca_bundle.as_ref()));
     }
 }
 
-pub async fn read<K: Defines>(api: &Api) -> Result<Vec<(Reference, Gate)>, Unread> {
+pub async fn read<K: Defines>(api: &Api) -> Result<Vec<(Reference, WebhookSpec)>, Unread> {
     let objects = api.list::<K>(None, &ListParams::default()).await?;
-    let gates = objects.iter().flat_map(|object| {
+    let specs = objects.iter().flat_map(|object| {
         object.references().into_iter().map(|reference| {
-            let mut gate = Gate {
+            let mut spec = WebhookSpec {
                 webhook: reference.webhook.clone(),
                 created: object.meta().creation_timestamp.as_ref().map(|time| time.0),
                 timeout_seconds: reference.timeout_seconds,
@@ -97,17 +98,18 @@ pub async fn read<K: Defines>(api: &Api) -> Result<Vec<(Reference, Gate)>, Unrea
                 object_selector: LabelSelector::default(),
                 match_conditions: Vec::new(),
                 shares_name: false,
+                exact_versions: false,
             };
-            object.describe(&mut gate);
-            (reference, gate)
+            object.describe(&mut spec);
+            (reference, spec)
         })
     });
-    Ok(gates.collect())
+    Ok(specs.collect())
 }
 
-pub fn mark_namesakes(gates: &mut [(Reference, Gate)]) {
+pub fn mark_namesakes(specs: &mut [(Reference, WebhookSpec)]) {
     let mut destinations = HashMap::<_, Vec<_>>::new();
-    for (reference, _) in &*gates {
+    for (reference, _) in &*specs {
         let key = (
             reference.webhook.kind.clone(),
             reference.webhook.name.clone(),
@@ -117,12 +119,12 @@ pub fn mark_namesakes(gates: &mut [(Reference, Gate)]) {
             .or_default()
             .push(reference.destination.clone());
     }
-    for (reference, gate) in gates {
+    for (reference, spec) in specs {
         let key = (
             reference.webhook.kind.clone(),
             reference.webhook.name.clone(),
         );
-        gate.shares_name = destinations[&key]
+        spec.shares_name = destinations[&key]
             .iter()
             .any(|other| *other != reference.destination);
     }

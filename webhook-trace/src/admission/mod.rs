@@ -1,0 +1,7 @@
+//! Which webhooks a write passes, and which writes a webhook needs in order to come back. No I/O.
+
+mod conditions;
+pub mod exemption;
+pub mod matcher;
+pub mod recovery;
+pub mod write;
