@@ -34,6 +34,7 @@ Usage: cargo xtask COMMAND
   test [FILTER]            Run every check and test, or the tests that match (needs root)
   test-kernels [VERSION]   Trace on Debian's Linux 6.1 and 6.12 under QEMU
   bench [PART]...          Measure the agent beside tcpstates, bpftrace and tcpdump (needs root)
+  record                   Save again what the lab shows, for the tests that replay it (needs root)
   check                    Run the checks alone: formatting, lints, generated files, rules
   ebpf [--check]           Rebuild the committed eBPF object, or only lint and compare it
   generate                 Rewrite docs/cli.md and the manifests that follow from the chart
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
         ["bench", ref parts @ ..] => lab::bench(parts),
         ["test"] => test::run(None),
         ["test", filter] => test::run(Some(filter)),
+        ["record"] => test::record(),
         ["check"] => test::check(),
         ["ebpf"] => ebpf::write(),
         ["ebpf", "--check"] => check_ebpf(),

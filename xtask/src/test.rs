@@ -16,6 +16,19 @@ use crate::{ebpf, generate, image, lint, release};
 
 /// With a filter, runs only the Rust tests whose names contain it.
 pub fn run(filter: Option<&str>) -> Result<()> {
+    run_with(filter, &[])
+}
+
+/// Rewrites the recordings that the product's own tests replay.
+pub fn record() -> Result<()> {
+    let directory = root().join("webhook-trace/tests/recordings");
+    run_with(
+        Some("::recorded::"),
+        &[("WEBHOOK_TRACE_RECORD", directory.into())],
+    )
+}
+
+fn run_with(filter: Option<&str>, extra: &[(&'static str, OsString)]) -> Result<()> {
     let privilege = Root::obtain()?;
     let path = crate::lab::path(catalog::END_TO_END)?;
     if filter.is_none() {
@@ -52,6 +65,7 @@ pub fn run(filter: Option<&str>) -> Result<()> {
     for suite in lab {
         let mut variables = under_test(suite, &built)?;
         variables.push(("PATH", path.clone()));
+        variables.extend_from_slice(extra);
         step(format!("End-to-end tests: {}", suite.name));
         let mut command = privilege.command(&suite.path, &variables);
         if !command

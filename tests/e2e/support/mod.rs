@@ -7,6 +7,7 @@ mod lanes;
 mod lone_node;
 mod mute;
 mod observe;
+pub mod recordings;
 mod state;
 
 pub use bare_agent::BareAgent;

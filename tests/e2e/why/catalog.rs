@@ -1,30 +1,33 @@
-//! Every scenario gives its cause, and with less to go on gives that cause or admits its doubt.
+//! Every scenario gives its cause. The product's own tests replay its evidence with less to go on.
 
 use std::fs;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use webhook_trace_lab::scenario::{Plot, Scenario, catalog};
+use webhook_trace_lab::scenario::{Mode, Plot, Scenario, catalog};
 use webhook_trace_lab::wait;
 use webhook_trace_lab::workload::{PodState, Reply};
 
-use super::ask::{Answer, Asker, make_long_ready};
-use crate::support::{Cluster, Pace, Test, ensure_eq};
+use super::ask::{Asker, make_long_ready};
+use crate::support::{Cluster, Pace, Test, ensure_eq, recordings};
 
 pub fn tests() -> Vec<Test> {
     let mut tests = Vec::new();
     for scenario in catalog::all() {
         for &mode in &scenario.modes {
-            let (name, scenario) = (format!("why::catalog::{}", scenario.name), scenario.clone());
+            let (name, scenario) = (
+                format!("why::recorded::{}", scenario.name),
+                scenario.clone(),
+            );
             tests.push(Test::on(mode, Pace::Asking, &name, move |cluster| {
-                verify(cluster, &scenario)
+                verify(cluster, &scenario, mode)
             }));
         }
     }
     tests
 }
 
-fn verify(cluster: &Cluster, scenario: &Scenario) -> Result<()> {
+fn verify(cluster: &Cluster, scenario: &Scenario, mode: Mode) -> Result<()> {
     let name = format!("why-{}", scenario.name);
     let mut installed = cluster.install(&name, &scenario.setup)?;
     if scenario.plot != Plot::ListensLate {
@@ -66,80 +69,10 @@ fn verify(cluster: &Cluster, scenario: &Scenario) -> Result<()> {
     answer.is(status, scenario.cause.as_slice())?;
     ensure_eq!(asker.ask(&["--from", saved])?.backend, answer.backend);
 
-    let evidence: Value = serde_json::from_slice(&fs::read(saved)?)?;
-    for (view, blind) in lesser_views(&evidence) {
-        fs::write(saved, blind.to_string())?;
-        for pasted in [None].into_iter().chain(error.map(Some)) {
-            let pasted = pasted
-                .map(|error| vec!["--error", error])
-                .unwrap_or_default();
-            let answer = asker.ask(&[&["--from", saved], &pasted[..]].concat())?;
-            ensure_not_wrong(&answer, scenario.cause)
-                .with_context(|| format!("with {view} and {pasted:?}"))?;
-        }
-    }
-    Ok(())
-}
-
-/// The same evidence with agents missing, or with their events lost.
-fn lesser_views(evidence: &Value) -> Vec<(&'static str, Value)> {
-    let view = |keeps_callers: bool, keeps_webhooks: bool, loses_events: bool| {
-        let mut view = evidence.clone();
-        let mut agents = evidence["agents"].as_array().cloned().unwrap_or_default();
-        let is_kept = |agent: &Value| {
-            if agent["status"]["node"] == "cp" {
-                keeps_callers
-            } else {
-                keeps_webhooks
-            }
-        };
-        if loses_events {
-            for agent in agents.iter_mut().filter(|agent| !is_kept(agent)) {
-                agent["events"] = json!([]);
-                agent["status"]["losses"]["events_dropped"]["ring_full"] = json!(1);
-            }
-        } else {
-            agents.retain(is_kept);
-        }
-        view["agents"] = agents.into();
-        if !keeps_webhooks {
-            view["backends"][0]["certificates"] = json!([]);
-        }
-        view
-    };
-    vec![
-        ("no agent on the control plane", view(false, true, false)),
-        ("no agent on the workers", view(true, false, false)),
-        ("no agent", view(false, false, false)),
-        ("the control plane's events lost", view(false, true, true)),
-        ("the workers' events lost", view(true, false, true)),
-    ]
-}
-
-fn ensure_not_wrong(answer: &Answer, truth: Option<&str>) -> Result<()> {
-    for finding in answer.findings() {
-        let cause = finding["cause"].as_str().unwrap_or_default();
-        // These describe what is seen from one side, and their evidence names the other readings.
-        let is_hedged = finding["basis"] == "inferred"
-            && match (cause, truth.unwrap_or_default()) {
-                (
-                    "not_listening",
-                    "listening_on_loopback" | "wrong_target_port" | "dropped_on_webhook_node",
-                ) => true,
-                ("tls_stalled", truth) => truth == "mtu_blackhole",
-                ("dropped_in_network", truth) => {
-                    matches!(truth, "dropped_on_caller_node" | "mtu_blackhole")
-                }
-                _ => false,
-            };
-        let is_right =
-            truth.is_some_and(|truth| cause == truth || cause == "unexplained" || is_hedged);
-        ensure!(is_right, "the cause is {truth:?}: {answer}");
-    }
-    let is_reassuring = matches!(answer.status(), "healthy" | "idle");
-    ensure!(
-        truth.is_none() || !is_reassuring,
-        "the cause is {truth:?}: {answer}"
-    );
-    Ok(())
+    let mut recording: Value = serde_json::from_slice(&fs::read(saved)?)?;
+    recording["truth"] = json!({"status": status, "cause": scenario.cause, "error": error});
+    // The path of this run's kubeconfig means nothing elsewhere.
+    recording["kubectl_flags"] = json!(["--context=lab"]);
+    let name = format!("evidence/{}.{}", scenario.name, mode.name());
+    recordings::keep(&name, &recording).map(drop)
 }

@@ -2,8 +2,8 @@
 
 use jiff::SignedDuration;
 
-use super::diagnose;
 use crate::{
+    diagnose::diagnose,
     evidence::file::tests::sample,
     model::{
         AgentStatus, BackendLoss, Cause, Datapath, DatapathKind, Evidence, LossReason, Outcome,
