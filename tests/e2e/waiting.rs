@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use webhook_trace_lab::cluster::path_of;
 use webhook_trace_lab::desk::Desk;
 use webhook_trace_lab::fault::Fault;
 use webhook_trace_lab::host::{Finished, Process};
@@ -23,6 +24,7 @@ pub fn tests() -> Vec<Test> {
         an_answer_that_does_not_last_does_not_fool_it,
         agents_let_it_check_the_certificate,
         it_says_when_it_cannot_tell,
+        a_webhook_on_the_api_server_needs_its_api,
     ]
 }
 
@@ -172,4 +174,24 @@ fn it_says_when_it_cannot_tell(cluster: &Cluster) -> Result<()> {
     )?;
     desk.kubeconfig = Some(cluster.lab.kubeconfig_for("wait-nobody", None)?);
     ends(&desk.run("wait", &["wait-url"])?, 3, &["forbidden"])
+}
+
+fn a_webhook_on_the_api_server_needs_its_api(cluster: &Cluster) -> Result<()> {
+    let desk = Desk::new(&cluster.lab, [])?;
+    let mut configuration = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "wait-aggregated"},
+        "webhooks": [{
+            "name": "wait-aggregated.lab.test", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            "clientConfig": {"service": {"namespace": "default", "name": "kubernetes", "path": "/apis/absent.lab.test/v1/reviews"}},
+        }],
+    });
+    let path = path_of(&cluster.lab.api.create(&configuration)?)?;
+    let mut wait = start(&desk, &["wait-aggregated", "--stable=0"])?;
+    shows(&mut wait, "the API absent.lab.test/v1 to be served")?;
+    configuration["webhooks"][0]["clientConfig"]["service"]["path"] =
+        json!("/apis/apps/v1/reviews");
+    cluster.lab.api.patch(&path, &configuration)?;
+    ends(&wait.finish()?, 0, &["the API in its path answers"])?;
+    cluster.lab.api.delete(&path)
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use webhook_trace_lab::cluster::{Lab, NodeId, Options, PodNetwork};
 use webhook_trace_lab::host::{Finished, Process, command};
@@ -17,11 +18,12 @@ pub const AGENT_PODS: &str = "/api/v1/namespaces/webhook-trace/pods";
 /// The chart binds the person's roles to this group.
 pub const VIEWERS: &str = "on-call";
 
-const CONTROLLERS: &str = "daemonset,endpointslice,garbagecollector,namespace,nodelifecycle,\
-                           resourcequota,root-ca-cert-publisher,serviceaccount";
+const CONTROLLERS: &str = "daemonset,deployment,endpointslice,garbagecollector,namespace,\
+                           nodelifecycle,replicaset,resourcequota,root-ca-cert-publisher,serviceaccount";
 
 pub struct Cluster {
-    _processes: Vec<Process>,
+    /// kube-controller-manager, then kube-scheduler.
+    controllers: Vec<Process>,
     _runtimes: Vec<Runtime>,
     pub lab: Lab,
 }
@@ -48,7 +50,7 @@ impl Cluster {
                 .wait_until(|_| lab.api.get(&path).is_ok_and(|node| has_kubelet(&node)))?;
         }
         let cluster = Self {
-            _processes: processes,
+            controllers: processes,
             _runtimes: runtimes,
             lab,
         };
@@ -141,6 +143,14 @@ impl Cluster {
             .and_then(|pod| pod["metadata"]["name"].as_str())
             .context("no agent there")?
             .to_owned())
+    }
+
+    /// Stops kube-controller-manager for as long as `work` takes.
+    pub fn without_controllers<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.controllers[0].signal(Signal::SIGSTOP)?;
+        let result = work();
+        self.controllers[0].signal(Signal::SIGCONT)?;
+        result
     }
 
     /// Drops what `rule` matches at `hook` of each of `nodes`, for as long as `work` takes.

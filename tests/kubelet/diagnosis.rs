@@ -25,7 +25,7 @@ pub fn a_viewer_gets_the_cause_within_five_seconds(cluster: &Cluster) -> Result<
     ensure!(
         finished.status.code() == Some(1)
             && backend["status"] == "broken"
-            && backend["findings"][0]["cause"] == "ready_before_listening"
+            && backend["findings"][0]["cause"] == "not_listening"
             && backend["findings"][0]["basis"] == "observed"
             && backend["blind_spots"][0].is_null(),
         "{finished}"

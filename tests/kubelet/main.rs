@@ -5,7 +5,9 @@
 
 mod clients;
 mod cluster;
+mod deployed;
 mod diagnosis;
+mod history;
 mod install;
 mod laptop;
 mod proxy;
@@ -53,6 +55,10 @@ fn main() -> Result<ExitCode> {
         diagnosis::a_viewer_gets_the_cause_within_five_seconds,
         diagnosis::the_probe_is_a_role_of_its_own,
         diagnosis::top_outlasts_the_restart_of_an_agent,
+        history::a_rollout_without_a_readiness_probe,
+        history::a_crash_and_then_a_crash_loop,
+        history::a_pod_returns_with_a_new_address,
+        history::the_printed_patch_ends_a_deadlock,
         clients::it_works_as_a_kubectl_plugin,
         clients::an_exec_plugin_and_a_proxy_work,
         clients::following_survives_a_broken_port_forward,

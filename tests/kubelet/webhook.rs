@@ -17,6 +17,8 @@ use crate::runtime::TOOLBOX;
 
 pub const POD: &str = "server";
 const PORT: u16 = 9443;
+/// The container outlives its server.
+const STOPS: &str = "/lab & echo $! >/pid; wait; touch /stopped; exec sleep 1000000";
 
 pub struct PodWebhook<'a> {
     pub webhook: Webhook<'a>,
@@ -28,22 +30,8 @@ impl<'a> PodWebhook<'a> {
     /// Returns once it serves and the agents watch it. `name` is its namespace and configuration.
     pub fn deploy(cluster: &'a Cluster, name: &str) -> Result<Self> {
         let lab = &cluster.lab;
-        cluster.kubectl(&format!("create namespace {name}"))?;
-        let namespace = Namespace {
-            lab,
-            name: name.to_owned(),
-        };
-        lab.api.create(&certificate(&namespace)?)?;
-        lab.api.create(&json!({
-            "apiVersion": "v1", "kind": "Service",
-            "metadata": {"namespace": name, "name": "webhook"},
-            "spec": {"selector": {"app": POD}, "ports": [{"name": "https", "port": 443, "targetPort": PORT}]},
-        }))?;
-        let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
-        wait::until("the default service account", || {
-            Ok(lab.api.get(&account).is_ok())
-        })?;
-        let path = path_of(&lab.api.create(&pod(name)?)?)?;
+        let namespace = surroundings(cluster, name)?;
+        let path = path_of(&lab.api.create(&pod(name, STOPS)?)?)?;
         let address: IpAddr = wait::some("the webhook's pod to serve", || {
             let pod = lab.api.get(&path)?;
             let serves = is_ready(&pod)
@@ -130,6 +118,27 @@ impl<'a> PodWebhook<'a> {
     }
 }
 
+/// Creates a namespace with all that the pod needs, and its Service.
+pub fn surroundings<'a>(cluster: &'a Cluster, name: &str) -> Result<Namespace<'a>> {
+    let lab = &cluster.lab;
+    cluster.kubectl(&format!("create namespace {name}"))?;
+    let namespace = Namespace {
+        lab,
+        name: name.to_owned(),
+    };
+    lab.api.create(&certificate(&namespace)?)?;
+    lab.api.create(&json!({
+        "apiVersion": "v1", "kind": "Service",
+        "metadata": {"namespace": name, "name": "webhook"},
+        "spec": {"selector": {"app": POD}, "ports": [{"name": "https", "port": 443, "targetPort": PORT}]},
+    }))?;
+    let account = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
+    wait::until("the default service account", || {
+        Ok(lab.api.get(&account).is_ok())
+    })?;
+    Ok(namespace)
+}
+
 fn certificate(namespace: &Namespace) -> Result<Value> {
     let subject = Subject {
         common_name: "webhook",
@@ -144,7 +153,7 @@ fn certificate(namespace: &Namespace) -> Result<Value> {
     }))
 }
 
-fn pod(namespace: &str) -> Result<Value> {
+pub fn pod(namespace: &str, script: &str) -> Result<Value> {
     let server = Role::TlsServer(Config {
         pod: POD.to_owned(),
         listen: (Ipv4Addr::UNSPECIFIED, PORT).into(),
@@ -165,7 +174,6 @@ fn pod(namespace: &str) -> Result<Value> {
         .get_envs()
         .find(|(name, _)| *name != "PATH")
         .context("no role")?;
-    let script = "/lab & echo $! >/pid; wait; touch /stopped; exec sleep 1000000";
     Ok(json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": {"namespace": namespace, "name": POD, "labels": {"app": POD}},

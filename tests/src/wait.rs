@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 /// Long enough for a busy machine: only a failing run waits this long.
-pub(crate) const PATIENCE: Duration = Duration::from_mins(1);
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_mins(1);
 
 pub fn until(what: &str, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
     some(what, || Ok(done()?.then_some(())))
 }
 
 pub fn some<T>(what: &str, poll: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    within(PATIENCE, what, poll)
+    within(LONGEST_WAIT, what, poll)
 }
 
 pub fn within<T>(

@@ -49,12 +49,13 @@ pub fn printed_by(product: &Path, what: &[&str]) -> Result<String> {
         .read()
 }
 
-fn files() -> Result<[(&'static str, String); 3]> {
-    step("Generating the command reference and the manifests");
+fn files() -> Result<[(&'static str, String); 4]> {
+    step("Generating the references and the manifests");
     let product = cargo::build_workspace(&["--bins", "--tests"])?.program("webhook-trace")?;
     let rules = fs::read_to_string(root().join(RULES))?;
     Ok([
         ("docs/cli.md", printed_by(&product, &["markdown"])?),
+        ("docs/causes.md", printed_by(&product, &["causes"])?),
         (MANIFEST, header(CHART) + &manifest()?),
         // A chart can read only its own directory.
         (

@@ -37,7 +37,7 @@ Usage: cargo xtask COMMAND
   record                   Save again what the lab shows, for the tests that replay it (needs root)
   check                    Run the checks alone: formatting, lints, generated files, rules
   ebpf [--check]           Rebuild the committed eBPF object, or only lint and compare it
-  generate                 Rewrite docs/cli.md and the manifests that follow from the chart
+  generate                 Rewrite docs/cli.md, docs/causes.md and the manifests
   picture                  Rewrite docs/top.svg from the demo (needs root)
   image [ARCH]             Write an image archive for amd64 or arm64 (default: this machine)
   dist [ARCH]              Write the files of a release (default: both architectures)

@@ -114,6 +114,32 @@ tests:
         exp_samples:
           - {labels: '{alertname="WebhookCallsNeverArrive", configuration="lost"}', value: 1}
 
+  - name: a webhook that only shares its name raises nothing
+    interval: 1m
+    input_series:
+      - series: up{job="webhook-trace", instance="w"}
+        values: 1+0x20
+      - series: apiserver_admission_controller_admission_duration_seconds_count
+        values: 1+1x20
+      - series: webhook_trace_backend_info{job="webhook-trace", instance="w", backend="idle/hook:443", kind="mutating", configuration="idle", webhook="mpod.kb.io", failure_policy="Ignore"}
+        values: 1+0x20
+      - series: webhook_trace_backend_info{job="webhook-trace", instance="w", backend="down/hook:443", kind="mutating", configuration="down", webhook="mpod.kb.io", failure_policy="Ignore"}
+        values: 1+0x20
+      - series: webhook_trace_connection_attempts_total{backend="idle/hook:443", side="webhook", caller="apiserver"}
+        values: 4+0x20
+      - series: webhook_trace_connection_attempts_total{backend="down/hook:443", side="webhook", caller="apiserver"}
+        values: 0+2x20
+      - series: webhook_trace_connection_outcomes_total{backend="down/hook:443", side="webhook", caller="apiserver", outcome="refused", result="failure"}
+        values: 0+2x20
+      - series: apiserver_admission_webhook_fail_open_count{name="mpod.kb.io", type="admit"}
+        values: 0+2x20
+    promql_expr_test:
+      - expr: group by (alertname, configuration) (ALERTS{alertstate="firing"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="WebhookConnectionsRefused", configuration="down"}', value: 1}
+          - {labels: '{alertname="WebhookFailingOpen", configuration="down"}', value: 1}
+
   - name: failing open shows on the wire
     interval: 1m
     input_series:

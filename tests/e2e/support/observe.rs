@@ -10,7 +10,7 @@ use webhook_trace_lab::scenario::Outcomes;
 use webhook_trace_lab::wait;
 
 /// A first answer may stay provisional for as long as the webhook's timeout.
-const PATIENCE: Duration = Duration::from_secs(12);
+const OUTCOMES_TIMEOUT: Duration = Duration::from_secs(12);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Side {
@@ -38,7 +38,7 @@ pub fn expect(
     outcomes: &'static str,
 ) -> Result<Vec<Event>> {
     let mut mismatch = String::new();
-    let seen = wait::within(PATIENCE, "the outcomes", || {
+    let seen = wait::within(OUTCOMES_TIMEOUT, "the outcomes", || {
         let (counted, events) = read(agents, backend, side)?;
         match compare(Outcomes(outcomes), counted, &events) {
             Ok(()) => return Ok(Some(events)),

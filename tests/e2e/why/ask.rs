@@ -149,16 +149,15 @@ impl Answer {
         Ok(self)
     }
 
-    /// The commands in the first finding's fix.
-    pub fn commands(&self, prefix: &str) -> Vec<&str> {
+    /// The two commands of the first finding's fix that change something.
+    pub fn patch_and_undo(&self) -> Result<[&str; 2]> {
         let steps = self.backend["findings"][0]["fix"]
             .as_array()
             .into_iter()
             .flatten();
-        steps
-            .filter_map(Value::as_str)
-            .filter(|step| step.starts_with(prefix))
-            .collect()
+        let mut steps: Vec<_> = steps.filter_map(Value::as_str).collect();
+        steps.retain(|step| step.starts_with("kubectl") && step.contains(" patch "));
+        (steps.try_into().ok()).with_context(|| format!("expected a patch and its undo: {self}"))
     }
 }
 

@@ -8,7 +8,7 @@ use webhook_trace_lab::scenario::{Mode, Plot, Scenario, catalog};
 use webhook_trace_lab::wait;
 use webhook_trace_lab::workload::{PodState, Reply};
 
-use super::ask::{Asker, make_long_ready};
+use super::ask::{Answer, Asker, make_long_ready};
 use crate::support::{Cluster, Pace, Test, ensure_eq, recordings};
 
 pub fn tests() -> Vec<Test> {
@@ -49,16 +49,6 @@ fn verify(cluster: &Cluster, scenario: &Scenario, mode: Mode) -> Result<()> {
         _ => None,
     });
 
-    let asker = Asker::with_all_agents(cluster)?;
-    let saved = installed.namespace.dir().with_extension("json");
-    fs::create_dir_all(installed.namespace.dir())?;
-    let saved = saved.to_str().context("the path is not text")?;
-    let question = match (scenario.cause, error) {
-        // Nothing but the error shows a call that went elsewhere.
-        (Some("proxy_detour"), Some(error)) => vec!["--error", error],
-        _ => vec![name.as_str()],
-    };
-    let answer = asker.ask(&[&question[..], &["--save", saved]].concat())?;
     let status = match (scenario.cause, scenario.plot) {
         (None, Plot::NoCall) => "idle",
         (None, _) => "healthy",
@@ -66,13 +56,50 @@ fn verify(cluster: &Cluster, scenario: &Scenario, mode: Mode) -> Result<()> {
         (_, Plot::ListensLate | Plot::Heals) => "recovered",
         _ => "broken",
     };
-    answer.is(status, scenario.cause.as_slice())?;
+    let truth = Truth {
+        status,
+        cause: scenario.cause,
+        error,
+    };
+    record(
+        cluster,
+        &name,
+        &format!("{}.{}", scenario.name, mode.name()),
+        &truth,
+    )
+    .map(drop)
+}
+
+pub struct Truth<'a> {
+    pub status: &'a str,
+    pub cause: Option<&'a str>,
+    /// What the API server told its client.
+    pub error: Option<&'a str>,
+}
+
+/// Requires the truth from `why NAME` with all sources, and keeps its evidence as `file`.
+pub fn record(cluster: &Cluster, name: &str, file: &str, truth: &Truth) -> Result<Answer> {
+    let Truth {
+        status,
+        cause,
+        error,
+    } = *truth;
+    let asker = Asker::with_all_agents(cluster)?;
+    let saved = cluster.lab.site.dir.join(format!("{file}.json"));
+    let saved = saved.to_str().context("the path is not text")?;
+    let question = match (cause, error) {
+        // Nothing but the error shows a call that went elsewhere.
+        (Some("proxy_detour"), Some(error)) => vec!["--error", error],
+        _ => vec![name],
+    };
+    let answer = asker.ask(&[&question[..], &["--save", saved]].concat())?;
+    answer.is(status, cause.as_slice())?;
     ensure_eq!(asker.ask(&["--from", saved])?.backend, answer.backend);
 
     let mut recording: Value = serde_json::from_slice(&fs::read(saved)?)?;
-    recording["truth"] = json!({"status": status, "cause": scenario.cause, "error": error});
+    recording["truth"] = json!({"status": status, "cause": cause, "error": error});
     // The path of this run's kubeconfig means nothing elsewhere.
     recording["kubectl_flags"] = json!(["--context=lab"]);
-    let name = format!("evidence/{}.{}", scenario.name, mode.name());
-    recordings::keep(&name, &recording).map(drop)
+    recordings::keep(&format!("evidence/{file}"), &recording)?;
+    Ok(answer)
 }

@@ -65,7 +65,7 @@ fn the_served_chain_is_reported_until_it_is_replaced(cluster: &Cluster) -> Resul
     asker
         .ask(&["served"])?
         .is("recovered", &["unexplained"])?
-        .says("evidence", &["passes our checks now"])?;
+        .says("evidence", &["the API server accepts it now"])?;
     Ok(())
 }
 

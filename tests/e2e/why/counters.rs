@@ -27,6 +27,7 @@ pub fn tests() -> Vec<Test> {
         rising_counters_date_a_failure,
         an_ignored_webhook_is_seen_failing_open,
         an_agent_that_came_late_proves_nothing,
+        a_handler_that_begins_to_fail_is_never_healthy,
     );
     tests.extend(
         tests!(on(Mode::HttpsProxy, Pace::Asking): calls_that_fail_at_once_were_not_dropped),
@@ -144,6 +145,26 @@ fn an_agent_that_came_late_proves_nothing(cluster: &Cluster) -> Result<()> {
             .is("broken", &[cause])?
             .says("blind_spots", &["has watched this backend only since"])?;
     }
+    Ok(())
+}
+
+fn a_handler_that_begins_to_fail_is_never_healthy(cluster: &Cluster) -> Result<()> {
+    let installed = cluster.install("turns-bad", &Setup::default())?;
+    (0..10).try_for_each(|_| allowed(&installed.webhook.call(Handler::Allow)?))?;
+    // The configuration is then older than the window.
+    sleep(Duration::from_secs(8));
+    let asker = Asker::with_all_agents(cluster)?;
+    (0..3).try_for_each(|_| {
+        fails(
+            &installed.webhook.call(Handler::InternalError)?,
+            "an error on the server",
+        )
+    })?;
+    let answer = asker.ask(&["turns-bad", "--since=7s"])?;
+    ensure!(
+        answer.causes() == ["handler_error"] && answer.status() != "recovered",
+        "{answer}"
+    );
     Ok(())
 }
 

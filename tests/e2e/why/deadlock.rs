@@ -1,5 +1,6 @@
 //! Webhooks that gate everything. Each test has a cluster of its own to bring down.
 
+use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -134,9 +135,7 @@ fn reboot_deadlock_and_its_patch(_: &Site) -> Result<()> {
     wait_for_recovery_to_be(lab, false, true)?;
     let answer = managed.ask(&["gatekeeper"])?;
     answer.says("impact", &["now blocks CREATE/UPDATE of every resource"])?;
-    let [apply, undo] = answer.commands("kubectl patch")[..] else {
-        anyhow::bail!("expected a patch and its undo: {answer}");
-    };
+    let [apply, undo] = answer.patch_and_undo()?;
     ensure_eq!(lab.api.get(PATH)?["webhooks"], before);
 
     managed.obey(apply)?;
@@ -147,10 +146,50 @@ fn reboot_deadlock_and_its_patch(_: &Site) -> Result<()> {
         &pod("shop", &json!({})),
     )?;
     ensure!(!admitted, "the patch exempts more than recovery needs");
+    let binding = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "new"},
+        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}, "subjects": [{"kind": "User", "name": "anybody"}],
+    });
+    let bind = || {
+        anyhow::Ok(
+            write(
+                lab,
+                "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/rolebindings",
+                &binding,
+            )?
+            .0,
+        )
+    };
+    ensure!(!bind()?, "the patch lets anybody become an administrator");
     everywhere
         .ask(&["gatekeeper"])?
         .is("broken", &["stale_endpoint"])?;
+    managed.obey(undo)?;
+    ensure_eq!(lab.api.get(PATH)?["webhooks"], before);
 
+    // An API server without matchConditions gets the wider patch, and is told so.
+    let saved = lab.site.dir.join("old.json").display().to_string();
+    managed.ask(&["gatekeeper", "--save", &saved])?;
+    let mut evidence: Value = serde_json::from_slice(&fs::read(&saved)?)?;
+    evidence["cluster"]["version"] = json!("v1.26.0");
+    fs::write(&saved, evidence.to_string())?;
+    let answer = managed.ask(&["--from", &saved])?;
+    answer.says(
+        "fix",
+        &[
+            "kube-system",
+            "be it a RoleBinding",
+            "No namespace holds nodes",
+        ],
+    )?;
+    let [apply, undo] = answer.patch_and_undo()?;
+    managed.obey(apply)?;
+    wait::until("the namespaces to be exempt", bind)?;
+    let admitted: Vec<_> = recovery(lab)?
+        .into_iter()
+        .map(|(admitted, _)| admitted)
+        .collect();
+    ensure_eq!(admitted, [true, true, false, true]);
     managed.obey(undo)?;
     ensure_eq!(lab.api.get(PATH)?["webhooks"], before);
     Ok(())

@@ -20,7 +20,7 @@ pub fn tests() -> Vec<Test> {
         a_failed_dial_is_not_a_failed_call,
         the_network_policies_of_a_dropping_node_are_named,
         a_healed_fault_is_recovered_and_a_probe_heals_nothing,
-        a_deaf_pod_is_a_risk_before_anybody_calls,
+        a_pod_with_no_listener_is_broken_before_anybody_calls,
     );
     tests.extend(tests!(on(Mode::Iptables, Pace::Timed): a_probe_from_afar_names_the_same_cause));
     let strangers = |mode| tests!(on(mode, Pace::Asking): other_clients_raise_nothing);
@@ -163,12 +163,12 @@ fn a_healed_fault_is_recovered_and_a_probe_heals_nothing(cluster: &Cluster) -> R
     Ok(())
 }
 
-fn a_deaf_pod_is_a_risk_before_anybody_calls(cluster: &Cluster) -> Result<()> {
+fn a_pod_with_no_listener_is_broken_before_anybody_calls(cluster: &Cluster) -> Result<()> {
     let installed = cluster.install("deaf", &Setup::running(Program::Idle))?;
     make_long_ready(&installed.pods[0])?;
     Asker::with_all_agents(cluster)?
         .ask(&["deaf"])?
-        .is("at_risk", &["not_listening"])?;
+        .is("broken", &["not_listening"])?;
     Ok(())
 }
 

@@ -60,26 +60,32 @@ fn broad_selector(cluster: &Cluster) -> Result<()> {
     let answer = asker.ask(&["tyk", "--probe"])?;
     answer.is("degraded", &["selector_too_broad"])?;
 
-    asker.obey(answer.commands("kubectl")[0])?;
-    let service = cluster
-        .lab
-        .api
-        .get("/api/v1/namespaces/tyk/services/webhook")?;
+    let selector = || {
+        let mut service = cluster
+            .lab
+            .api
+            .get("/api/v1/namespaces/tyk/services/webhook")?;
+        anyhow::Ok(service["spec"]["selector"].take())
+    };
+    let (before, [apply, undo]) = (selector()?, answer.patch_and_undo()?);
+    asker.obey(apply)?;
     ensure_eq!(
-        service["spec"]["selector"],
+        selector()?,
         json!({"control-plane": "controller-manager", "app.kubernetes.io/name": "webhook"})
     );
+    asker.obey(undo)?;
+    ensure_eq!(selector()?, before);
     Ok(())
 }
 
-fn mutating_and_deaf() -> Setup {
+fn mutating_with_no_listener() -> Setup {
     let mut setup = Setup::running(Program::Idle);
     setup.webhook.kind = Kind::Mutating;
     setup
 }
 
 fn ready_too_early(cluster: &Cluster) -> Result<()> {
-    let mut installed = cluster.install("load-balancer", &mutating_and_deaf())?;
+    let mut installed = cluster.install("load-balancer", &mutating_with_no_listener())?;
     fails(
         &installed.webhook.call(Handler::Allow)?,
         "connection refused",
@@ -109,7 +115,7 @@ fn ready_too_early(cluster: &Cluster) -> Result<()> {
 }
 
 fn install_race(cluster: &Cluster) -> Result<()> {
-    let mut installed = cluster.install("app-mesh", &mutating_and_deaf())?;
+    let mut installed = cluster.install("app-mesh", &mutating_with_no_listener())?;
     for _ in 0..3 {
         fails(
             &installed.webhook.call(Handler::Allow)?,

@@ -8,6 +8,8 @@ mod deadline;
 mod deadlock;
 mod endpoints;
 mod incidents;
+mod matcher;
+mod recorded;
 mod sources;
 
 use crate::support::Test;
@@ -21,6 +23,8 @@ pub fn tests() -> Vec<Test> {
         deadlock::tests(),
         endpoints::tests(),
         incidents::tests(),
+        matcher::tests(),
+        recorded::tests(),
         sources::tests(),
     ];
     modules.into_iter().flatten().collect()

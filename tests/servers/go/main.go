@@ -74,6 +74,9 @@ func main() {
 	listener, err := net.Listen("tcp", c.Listen)
 	check(err)
 	fmt.Println("ready")
+	if c.Identity.Cert == "" {
+		check(server.Serve(tls.NewListener(listener, server.TLSConfig)))
+	}
 	check(server.ServeTLS(listener, c.Identity.Cert, c.Identity.Key))
 }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 /// A certificate and its key, as PEM files.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Identity {
     pub cert: PathBuf,
     pub key: PathBuf,
@@ -29,6 +29,7 @@ pub struct Subject<'a> {
     /// DNS names and IP addresses.
     pub names: Vec<String>,
     pub expired: bool,
+    pub only_for_clients: bool,
 }
 
 impl Authority {
@@ -51,7 +52,7 @@ impl Authority {
         BASE64_STANDARD.encode(self.pem())
     }
 
-    /// Writes a certificate that serves both servers and clients into `dir`.
+    /// Writes a certificate, by default for both servers and clients, into `dir`.
     pub fn issue(&self, subject: Subject, dir: &Path) -> Result<Identity> {
         let mut params = CertificateParams::new(subject.names)?;
         params.distinguished_name = DistinguishedName::new();
@@ -67,6 +68,9 @@ impl Authority {
             ExtendedKeyUsagePurpose::ServerAuth,
             ExtendedKeyUsagePurpose::ClientAuth,
         ];
+        if subject.only_for_clients {
+            params.extended_key_usages.remove(0);
+        }
         if subject.expired {
             params.not_before = date_time_ymd(2020, 1, 1);
             params.not_after = date_time_ymd(2021, 1, 1);

@@ -86,7 +86,7 @@ impl Process {
 
     /// Waits until `ready` holds, but no longer than the process lives.
     pub fn wait_until(&mut self, ready: impl FnMut(&Self) -> bool) -> Result<()> {
-        self.wait_within(wait::PATIENCE, ready)
+        self.wait_within(wait::LONGEST_WAIT, ready)
     }
 
     pub fn wait_within(

@@ -79,6 +79,12 @@ pub enum Certificate {
     Untrusted,
     Expired,
     WrongName,
+    /// Its extended key usage lacks `serverAuth`.
+    ForClients,
+    /// As a kubelet has.
+    OfNode,
+    /// Only the Go server can.
+    Missing,
 }
 
 /// The API server has none to show.
@@ -164,13 +170,19 @@ fn identity(pod: &Pod, certificate: Certificate) -> Result<Identity> {
     match certificate {
         Certificate::WrongName => names = vec!["webhook.elsewhere.svc".to_owned()],
         Certificate::Large => names.extend((0..200).map(|n| format!("alias-{n}.padding.lab.test"))),
-        Certificate::Valid | Certificate::Untrusted | Certificate::Expired => {}
+        Certificate::OfNode => names = vec![pod.spec.node.name().to_owned()],
+        Certificate::Missing => return Ok(Identity::default()),
+        Certificate::Valid
+        | Certificate::Untrusted
+        | Certificate::Expired
+        | Certificate::ForClients => {}
     }
     let subject = Subject {
         common_name: &pod.spec.name,
         organization: None,
         names,
         expired: certificate == Certificate::Expired,
+        only_for_clients: certificate == Certificate::ForClients,
     };
     if certificate == Certificate::Untrusted {
         return Authority::new("another-ca")?.issue(subject, &namespace.dir());

@@ -4,4 +4,6 @@ mod conditions;
 pub mod exemption;
 pub mod matcher;
 pub mod recovery;
+#[cfg(test)]
+mod tests;
 pub mod write;

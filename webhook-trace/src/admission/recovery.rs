@@ -23,6 +23,8 @@ pub enum Purpose {
 /// What a repair has to write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Repair {
+    /// The pods of the network plugin, or of the API server's tunnel.
+    RestartNetwork,
     RestartPods,
     EditWorkload,
     EditSecret,
@@ -39,6 +41,7 @@ pub enum Which {
     OfDaemonSets,
 }
 
+#[derive(Clone)]
 pub struct Need {
     pub purpose: Purpose,
     pub write: Write,
@@ -161,6 +164,7 @@ impl<'a> Recovery<'a> {
         let workload = pod.and_then(|pod| pod.workload.as_ref()?.split_once('/'));
         let prefix = |name: &str| Which::NamesStartingWith(name.to_owned());
         let (resources, labels, which): (&[(&[&str], &str)], _, _) = match repair {
+            Repair::RestartNetwork => return Vec::new(),
             Repair::RestartPods => (
                 &[(&["DELETE"], "/Pod/pods")],
                 self.pod_labels(),

@@ -4,7 +4,7 @@
     reason = "Prometheus holds every value as a float"
 )]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use prometheus::{
     TextEncoder,
@@ -65,8 +65,25 @@ pub(super) fn render(status: &AgentStatus) -> prometheus::Result<String> {
             .iter()
             .flat_map(|backend| &backend.counts)
             .any(is_call);
+    // The API server's counters merge webhooks of one name, and the alerts must know of them all.
+    let own = status
+        .backends
+        .iter()
+        .filter(|backend| is_own(backend, calls));
+    let names: HashSet<_> = own.flat_map(|it| &it.webhooks).map(|it| &it.name).collect();
     for backend in &status.backends {
         families.backend(backend, calls);
+        let webhooks = backend.webhooks.iter();
+        for webhook in webhooks.filter(|webhook| names.contains(&webhook.name)) {
+            let labels = [
+                ("backend", backend.backend.as_str()),
+                ("kind", webhook.kind.as_str()),
+                ("configuration", &webhook.configuration),
+                ("webhook", &webhook.name),
+                ("failure_policy", &webhook.failure_policy),
+            ];
+            families.gauge(BACKEND, &labels, 1.0);
+        }
     }
     for (reason, count) in &status.losses.events_dropped {
         families.counter(DROPPED, &[("reason", reason)], *count);
@@ -88,6 +105,10 @@ pub(super) fn render(status: &AgentStatus) -> prometheus::Result<String> {
             .map_or(0.0, |time| time.as_second() as f64),
     );
     TextEncoder::new().encode_to_string(&families.0.into_values().collect::<Vec<_>>())
+}
+
+fn is_own(backend: &BackendStatus, node_calls: bool) -> bool {
+    node_calls || !backend.counts.is_empty() || backend.endpoints.iter().any(|it| it.local)
 }
 
 #[derive(Default)]
@@ -127,18 +148,6 @@ impl Families {
                     ],
                     &latency,
                 );
-            }
-        }
-        if is_called || is_served || !backend.counts.is_empty() {
-            for webhook in &backend.webhooks {
-                let labels = [
-                    ("backend", name),
-                    ("kind", webhook.kind.as_str()),
-                    ("configuration", &webhook.configuration),
-                    ("webhook", &webhook.name),
-                    ("failure_policy", &webhook.failure_policy),
-                ];
-                self.gauge(BACKEND, &labels, 1.0);
             }
         }
     }

@@ -30,7 +30,7 @@ use tokio_rustls::TlsConnector;
 use super::tracer::Shared;
 use crate::model::{Certificate, Destination, ServedChain};
 
-const PATIENCE: Duration = Duration::from_millis(1500);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(1500);
 const MOST_ENDPOINTS: usize = 8;
 const LONGEST_CHAIN: usize = 8;
 /// On average one handshake in this time, and at most a burst's worth at once.
@@ -166,7 +166,7 @@ async fn served(endpoint: SocketAddr, name: &str) -> Result<Vec<Certificate>> {
             .shutdown()
             .await
     };
-    let ended = timeout(PATIENCE, handshake).await;
+    let ended = timeout(HANDSHAKE_TIMEOUT, handshake).await;
     // A server that demands a client certificate has shown its own before it hangs up.
     let chain = std::mem::take(&mut *collector.0.lock().unwrap_or_else(PoisonError::into_inner));
     match ended {

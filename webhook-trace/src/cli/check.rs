@@ -96,7 +96,7 @@ pub(super) async fn run(args: &Args, kube: &KubeOptions) -> Result<ExitCode> {
 
 /// The inner error is one that the agent would wait out.
 async fn watch(kube: &KubeOptions) -> Result<Result<String, String>> {
-    const PATIENCE: Duration = Duration::from_secs(10);
+    const API_TIMEOUT: Duration = Duration::from_secs(10);
     /// A forbidden `watch` shows only after the list.
     const AFTER_LIST: Duration = Duration::from_millis(500);
     let mut watcher = Watcher::start(kube.client().await?, false);
@@ -105,7 +105,7 @@ async fn watch(kube: &KubeOptions) -> Result<Result<String, String>> {
         if listed.is_some() {
             AFTER_LIST
         } else {
-            PATIENCE
+            API_TIMEOUT
         },
         watcher.next(),
     )

@@ -1,4 +1,4 @@
-//! Completions, the man page and the command reference, all from clap's description.
+//! Completions, the man page and the command reference, from clap's description, and the causes.
 
 use std::{
     io::{self, Write},
@@ -8,11 +8,17 @@ use std::{
 use anyhow::Result;
 use clap::Command;
 
+use crate::diagnose::manual;
+
 #[derive(clap::Subcommand)]
 pub(super) enum What {
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
     Man,
     Markdown,
+    #[command(hide = true)]
+    Causes,
 }
 
 pub(super) fn run(what: &What, mut command: Command) -> Result<ExitCode> {
@@ -22,6 +28,7 @@ pub(super) fn run(what: &What, mut command: Command) -> Result<ExitCode> {
         What::Completions { shell } => {
             clap_complete::generate(*shell, &mut command, "webhook-trace", &mut out);
         }
+        What::Causes => out = manual::causes().into(),
         What::Man => man(&command, &mut out)?,
         What::Markdown => markdown(&command, &mut out)?,
     }

@@ -40,24 +40,30 @@ impl KubeOptions {
 
     /// Contacts nothing, but may run a credential plugin.
     pub async fn client(&self) -> Result<Client> {
-        let mut config = self.config().await?;
+        Ok(self.client_and_context().await?.0)
+    }
+
+    /// A pod's own service account has no context.
+    pub async fn client_and_context(&self) -> Result<(Client, Option<String>)> {
+        let (mut config, context) = self.config().await?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // Callers have their own deadlines, and to a probe a 503 is the answer.
         config.default_retry = false;
-        Client::try_from(config).map_err(|error| {
+        let client = Client::try_from(config).map_err(|error| {
             anyhow!(
                 "cannot use the kubeconfig's credentials: {}. Check that `kubectl version` works \
                  with it",
                 describe(&error)
             )
-        })
+        })?;
+        Ok((client, context))
     }
 
-    async fn config(&self) -> Result<Config> {
+    async fn config(&self) -> Result<(Config, Option<String>)> {
         let files = self.files()?;
         if files.is_empty() {
             if in_pod() {
-                return Config::incluster().context(
+                return Config::incluster().map(|config| (config, None)).context(
                     "cannot use this pod's service account. Set automountServiceAccountToken, or \
                      pass --kubeconfig",
                 );
@@ -110,12 +116,11 @@ impl KubeOptions {
             ),
         }
         let options = KubeConfigOptions {
-            context: self.context.clone(),
+            context: self.context.clone().or(merged.current_context.clone()),
             ..KubeConfigOptions::default()
         };
-        Config::from_custom_kubeconfig(merged, &options)
-            .await
-            .map_err(unusable)
+        let config = Config::from_custom_kubeconfig(merged, &options).await;
+        Ok((config.map_err(unusable)?, options.context))
     }
 
     /// Like kubectl, passes over the files of KUBECONFIG that do not exist.

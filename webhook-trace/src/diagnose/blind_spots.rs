@@ -1,198 +1,260 @@
 //! What could not be seen, and what would show it.
 
+use std::{collections::HashSet, fmt, net::SocketAddr};
+
+use jiff::Timestamp;
+
 use super::{
-    Verdict,
-    case::Case,
-    deadlock,
-    standing::Standing,
+    clues::period,
+    facts::{
+        backend::Facts,
+        coverage::{Doubt, Sought, doubt, sees_callers},
+        timeline::shift,
+        verdicts,
+        wire::View,
+    },
+    failures::state::FailureState,
+    rules::deadlock,
+    verdict::Verdict,
     words::{count, date, list as listed},
 };
-use crate::model::{KnownFrom, Side, Symptom};
+use crate::{
+    admission::matcher::Undecided,
+    model::{KnownFrom, Side, Symptom},
+};
 
-pub fn list(case: &Case, verdicts: &[Verdict], strangers: usize) -> Vec<String> {
-    let mut spots = Vec::new();
-    if case.facts.known_from == KnownFrom::ForeignError {
-        spots.push(
-            "This cluster has no such webhook, so this rests on the error's text alone. Is it the \
-             right context?"
-                .to_owned(),
-        );
-    } else {
-        agents(case, &mut spots);
-    }
-    if case.facts.known_from == KnownFrom::History {
-        spots.push(
-            "Its objects: no configuration names this backend any more, so this is the agents' \
-             history alone"
-                .to_owned(),
-        );
-    }
-    counters(case, verdicts, &mut spots);
-    if verdicts
-        .iter()
-        .any(|verdict| verdict.standing() == Standing::Undated)
-    {
-        spots.push(
-            "Whether it still fails: nothing dates the failure. Add --probe, or run this while \
-             the write is being retried"
-                .to_owned(),
-        );
-    }
-    if case
-        .facts
-        .errors
-        .iter()
-        .any(|error| error.reason.symptom == Symptom::Cancelled)
-    {
-        spots.push(
-            "The pasted `context canceled` means that the API server's own client left, or that \
-             another webhook denied the request. It says nothing of this webhook"
-                .to_owned(),
-        );
-    }
-    if strangers > 0 {
-        let connections = count(strangers, "failed connection");
-        spots.push(format!(
-            "Left out: {connections} from an unidentified client, as the API server shows no such \
-             failure"
-        ));
-    }
-    if !case.facts.probes.is_empty() && case.facts.certificates.is_empty() {
-        spots.push(
-            "The served certificate: the path probe does not check it, and no agent fetched it"
-                .to_owned(),
-        );
-    }
-    let unfetched = case
-        .facts
-        .certificates
-        .iter()
-        .filter_map(|served| Some((served.endpoint, served.error.as_ref()?)));
-    if verdicts.is_empty() || super::rules::certificate::is_in_question(case) {
-        spots.extend(
-            unfetched.map(|(endpoint, error)| format!("The certificate of {endpoint}: {error}")),
-        );
-    }
-    spots.extend(deadlock::blind_spot(case));
-    spots.extend(
-        case.facts
-            .blind_spots
-            .iter()
-            .chain(&case.evidence.blind_spots)
-            .cloned(),
-    );
-    let mut seen = std::collections::HashSet::new();
-    spots.retain(|spot| seen.insert(spot.clone()));
-    spots
+enum BlindSpot<'a> {
+    OtherCluster,
+    NoObjects,
+    AgentSilent {
+        name: &'a str,
+        error: &'a str,
+    },
+    NoAgent,
+    NoCaller,
+    SomeCallers,
+    Unwatched(Vec<String>),
+    Wire(Doubt),
+    IndexStale(&'a str, Option<Timestamp>),
+    OnNode {
+        node: &'a str,
+        spot: &'a str,
+    },
+    SharedCounters(Vec<&'a str>),
+    ReplicasUnread {
+        read: usize,
+        known: usize,
+    },
+    FailuresUndated {
+        failed: u64,
+        period: String,
+    },
+    NoVerdicts,
+    StateUnknown,
+    NotRetried,
+    Cancelled,
+    Strangers(usize),
+    CertificateUnchecked,
+    CertificateUnfetched(SocketAddr, &'a str),
+    Deadlock(&'a str, Undecided),
+    /// In the words of whoever gathered the evidence.
+    Source(&'a str),
 }
 
-fn agents(case: &Case, spots: &mut Vec<String>) {
-    let (evidence, views) = (case.evidence, &case.wire.views);
-    let missing = evidence.agents_missing.iter();
-    spots.extend(
-        missing.map(|(name, error)| format!("The agent on {name} did not answer: {error}")),
-    );
-    if evidence.agents.is_empty() {
-        spots.push(
-            "The wire: no agent was read. One on the webhook's node would tell a firewall from a \
-             slow handler, show what listens in the pod, and fetch the served certificate"
-                .to_owned(),
-        );
-        return;
+impl fmt::Display for BlindSpot<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OtherCluster => f.write_str(
+                "This cluster has no such webhook, so this rests on the error's text alone. Is it \
+                 the right context?",
+            ),
+            Self::NoObjects => f.write_str(
+                "Its objects: no configuration names this backend any more, so this is the \
+                 agents' history alone",
+            ),
+            Self::AgentSilent { name, error } => {
+                write!(f, "The agent on {name} did not answer: {error}")
+            }
+            Self::NoAgent => f.write_str(
+                "The wire: no agent was read. One on the webhook's node would tell a firewall \
+                 from a slow handler, show what listens in the pod, and fetch the served \
+                 certificate",
+            ),
+            Self::NoCaller => f.write_str(
+                "The caller's side: no agent watches this backend beside the API server, so a \
+                 call that never arrives shows only in its counters, a pasted error or --probe",
+            ),
+            Self::SomeCallers => f.write_str(
+                "Part of the caller's side: not every API server has an agent beside it that \
+                 misses nothing",
+            ),
+            Self::Unwatched(nodes) => {
+                write!(
+                    f,
+                    "The webhook's side at {}: no agent was read there",
+                    listed(nodes)
+                )
+            }
+            Self::Wire(doubt) => write!(f, "Some of the wire: {doubt}"),
+            Self::IndexStale(node, since) => {
+                write!(f, "The agent on {node} has not heard from the API server")?;
+                since.map_or(Ok(()), |time| write!(f, " since {}", date(time)))
+            }
+            Self::OnNode { node, spot } => write!(f, "On {node}: {spot}"),
+            Self::SharedCounters(names) => write!(
+                f,
+                "The API server's counters for {}: a webhook of another backend has the same name",
+                listed(names)
+            ),
+            Self::ReplicasUnread { read, known } => write!(
+                f,
+                "The counters of {} of {known} API servers: no scrape reached them",
+                known - read
+            ),
+            Self::FailuresUndated { failed, period } => write!(
+                f,
+                "When {} failed: the API server counts them {period}, and gives no time",
+                count(*failed, "call")
+            ),
+            Self::NoVerdicts => f.write_str(
+                "What the webhook answers: calls get a response, and without the API server's \
+                 counters it may be an HTTP error",
+            ),
+            Self::StateUnknown => f.write_str(
+                "Whether it still fails: nothing dates the failure. Run this again while the \
+                 write is being retried",
+            ),
+            Self::NotRetried => f.write_str(
+                "Whether the endpoint that failed works now: it was not called again. --probe \
+                 dials every endpoint",
+            ),
+            Self::Cancelled => f.write_str(
+                "The pasted `context canceled` means that the API server's own client left, or \
+                 that another webhook denied the request. It says nothing of this webhook",
+            ),
+            Self::Strangers(number) => write!(
+                f,
+                "Left out: {} from an unidentified client, as the API server shows no such failure",
+                count(*number, "failed connection")
+            ),
+            Self::CertificateUnchecked => f.write_str(
+                "The served certificate: the path probe does not check it, and no agent fetched it",
+            ),
+            Self::CertificateUnfetched(at, error) => write!(f, "The certificate of {at}: {error}"),
+            Self::Deadlock(name, why) => write!(f, "Whether {name} gates its own recovery: {why}"),
+            Self::Source(spot) => f.write_str(spot),
+        }
     }
-    if !views.iter().any(|view| view.agent.status.runs_api_server) && !case.sees_callers(case.now())
-    {
-        spots.push(
-            "The caller's side: no agent watches this backend beside the API server, so a call \
-             that never arrives shows only in its counters, a pasted error or --probe"
-                .to_owned(),
-        );
-    } else if !case.sees_callers(case.now()) {
-        spots.push(
-            "Part of the caller's side: not every API server has an agent beside it that misses \
-             nothing"
-                .to_owned(),
-        );
-    }
-    let routable = case.routable();
-    let unwatched = routable
-        .iter()
-        .filter(|endpoint| case.wire.beside(endpoint.address).is_none());
-    let unwatched = listed(unwatched.map(|endpoint| {
-        endpoint
-            .node
-            .clone()
-            .unwrap_or_else(|| endpoint.address.to_string())
-    }));
-    if !unwatched.is_empty() {
-        spots.push(format!(
-            "The webhook's side at {unwatched}: no agent was read there"
-        ));
-    }
+}
 
-    let matters = |view: &&super::wire::View| {
+pub fn list(facts: &Facts, verdicts: &[Verdict], strangers: usize) -> Vec<String> {
+    let objects = facts.objects;
+    let mut spots = match objects.known_from {
+        KnownFrom::ForeignError => vec![BlindSpot::OtherCluster],
+        _ => agents(facts),
+    };
+    spots.extend((objects.known_from == KnownFrom::History).then_some(BlindSpot::NoObjects));
+    spots.extend(counters(facts, verdicts));
+    let has = |state| verdicts.iter().any(|verdict| verdict.state() == state);
+    let is_cancelled = (objects.errors.iter()).any(|it| it.reason.symptom == Symptom::Cancelled);
+    let is_unchecked = !objects.probes.is_empty() && objects.certificates.is_empty();
+    let others = [
+        has(FailureState::Undated).then_some(BlindSpot::StateUnknown),
+        has(FailureState::NotRetried).then_some(BlindSpot::NotRetried),
+        is_cancelled.then_some(BlindSpot::Cancelled),
+        (strangers > 0).then_some(BlindSpot::Strangers(strangers)),
+        is_unchecked.then_some(BlindSpot::CertificateUnchecked),
+    ];
+    spots.extend(others.into_iter().flatten());
+    let is_in_question = |it: &Verdict| it.best().failure.symptom.is_certificate();
+    if verdicts.is_empty() || verdicts.iter().any(is_in_question) {
+        spots.extend(objects.certificates.iter().filter_map(|it| {
+            Some(BlindSpot::CertificateUnfetched(
+                it.endpoint,
+                it.error.as_ref()?,
+            ))
+        }));
+    }
+    spots.extend(deadlock::undecided(facts).map(|(name, why)| BlindSpot::Deadlock(name, why)));
+    let of_sources = objects
+        .blind_spots
+        .iter()
+        .chain(&facts.evidence.blind_spots);
+    spots.extend(of_sources.map(|spot| BlindSpot::Source(spot)));
+    let mut seen = HashSet::new();
+    let texts = spots.iter().map(ToString::to_string);
+    texts.filter(|text| seen.insert(text.clone())).collect()
+}
+
+fn agents<'a>(facts: &Facts<'a>) -> Vec<BlindSpot<'a>> {
+    let (evidence, views) = (facts.evidence, &facts.wire.views);
+    let missing = evidence.agents_missing.iter();
+    let missing = missing.map(|(name, error)| BlindSpot::AgentSilent { name, error });
+    let mut spots: Vec<_> = missing.collect();
+    if evidence.agents.is_empty() {
+        spots.push(BlindSpot::NoAgent);
+        return spots;
+    }
+    if !sees_callers(facts, facts.now()) {
+        spots.push(
+            if views.iter().any(|view| view.agent.status.runs_api_server) {
+                BlindSpot::SomeCallers
+            } else {
+                BlindSpot::NoCaller
+            },
+        );
+    }
+    let unwatched = facts
+        .routable
+        .iter()
+        .filter(|at| facts.wire.beside(at).is_none());
+    let unwatched = unwatched.map(|at| at.node.clone().unwrap_or_else(|| at.address.to_string()));
+    let unwatched: Vec<_> = unwatched.collect();
+    spots.extend((!unwatched.is_empty()).then_some(BlindSpot::Unwatched(unwatched)));
+
+    let matters = |view: &&View| {
         view.agent.status.runs_api_server
             || view.backend.endpoints.iter().any(|endpoint| endpoint.local)
             || !view.backend.counts.is_empty()
     };
-    let began = super::case::shift(case.start(), case.timeout());
+    let sought = Sought::anything(shift(facts.start(), facts.timeout()));
     for view in views.iter().filter(matters) {
-        let status = &view.agent.status;
-        let doubts = [Side::Caller, Side::Webhook]
-            .map(|side| view.doubt(&side, began, evidence.window_start()));
-        spots.extend(
-            doubts
-                .into_iter()
-                .flatten()
-                .map(|doubt| format!("Some of the wire: {doubt}")),
-        );
-        if !status.index.synced {
-            let since = status
-                .index
-                .last_sync
-                .map(|time| format!(" since {}", date(time)))
-                .unwrap_or_default();
-            spots.push(format!(
-                "The agent on {} has not heard from the API server{since}",
-                view.node()
-            ));
-        }
+        let (status, node) = (&view.agent.status, view.node());
+        let doubts = [Side::Caller, Side::Webhook].map(|side| doubt(facts, view, &side, sought));
+        spots.extend(doubts.into_iter().flatten().map(BlindSpot::Wire));
+        let index = &status.index;
+        spots.extend((!index.synced).then_some(BlindSpot::IndexStale(node, index.last_sync)));
         spots.extend(
             status
                 .blind_spots
                 .iter()
-                .map(|spot| format!("On {}: {spot}", view.node())),
+                .map(|spot| BlindSpot::OnNode { node, spot }),
         );
     }
+    spots
 }
 
-fn counters(case: &Case, verdicts: &[Verdict], spots: &mut Vec<String>) {
-    let shared = case.facts.specs.iter().filter(|gate| gate.shares_name);
-    let shared = listed(shared.map(|gate| &gate.webhook.name));
-    if !shared.is_empty() {
-        spots.push(format!(
-            "The API server's counters for {shared}: a webhook of another backend has the same \
-             name"
-        ));
-    }
-    let Some(calls) = &case.calls else {
-        return;
-    };
+fn counters<'a>(facts: &Facts<'a>, verdicts: &[Verdict]) -> Vec<BlindSpot<'a>> {
+    let shared = facts.objects.specs.iter().filter(|spec| spec.shares_name);
+    let shared: Vec<_> = shared.map(|spec| spec.webhook.name.as_str()).collect();
     let (read, known) = (
-        case.evidence.replicas.len(),
-        case.evidence.cluster.api_server_count(),
+        facts.evidence.replicas.len(),
+        facts.cluster.api_server_count(),
     );
-    if !calls.complete && shared.is_empty() && read < known {
-        spots.push(format!(
-            "The counters of {} of {known} API servers: no scrape reached them",
-            known - read
-        ));
-    }
-    if verdicts.is_empty() && calls.total.failed > 0 {
-        spots.push(format!(
-            "When {} failed: the API server counts them {}, and gives no time",
-            count(calls.total.failed, "call"),
-            calls.period(case.now())
-        ));
-    }
+    let was_answered = facts.timeline(None).last_answer() >= Some(facts.start());
+    let undated = facts
+        .counts
+        .as_ref()
+        .filter(|it| verdicts.is_empty() && it.total.failed > 0);
+    let spots = [
+        (facts.counts.is_some() && read < known)
+            .then_some(BlindSpot::ReplicasUnread { read, known }),
+        (!shared.is_empty()).then_some(BlindSpot::SharedCounters(shared)),
+        (was_answered && !verdicts::are_in_view(facts)).then_some(BlindSpot::NoVerdicts),
+        undated.map(|counts| BlindSpot::FailuresUndated {
+            failed: counts.total.failed,
+            period: period(facts, counts),
+        }),
+    ];
+    spots.into_iter().flatten().collect()
 }

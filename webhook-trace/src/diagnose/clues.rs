@@ -1,166 +1,119 @@
 //! The lines of evidence that every finding has: what each source saw.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    case::Case,
-    connection::Connection,
-    failure::{Source, accounts_for},
-    rules::Group,
-    words::{count, inferred, list, observed, place},
+    facts::{
+        backend::Facts,
+        connections::Connection,
+        counts::{Counts, Tally},
+        coverage::has_lost_detail,
+    },
+    failures::failure::Failure,
+    words::{ago, count, date, inferred, list, observed, place, span},
 };
-use crate::model::{CallerKind, Clue, Side};
+use crate::model::{CallerKind, Clue, Endpoint, Side};
 
 const FEWEST: usize = 3;
 const MOST: usize = 6;
 
-/// Surrounds a rule's own lines with the common ones.
-pub fn complete(case: &Case, group: &Group, own: Vec<Clue>) -> Vec<Clue> {
-    let mut clues = traced(case, group);
-    let reported: Vec<_> = [
-        pasted(case, group),
-        probed(case, group),
-        counted(case, group),
-    ]
-    .into_iter()
-    .flatten()
-    .collect();
+/// Surrounds a rule's `own` lines with the common ones. The failures happened at `endpoints`.
+pub fn complete(
+    facts: &Facts,
+    failures: &[&Failure],
+    endpoints: &[Endpoint],
+    own: Vec<Clue>,
+) -> Vec<Clue> {
+    let mut clues = traced(facts, failures);
+    let reported = [
+        reported(facts, failures),
+        probed(facts, endpoints),
+        counted(facts, !clues.is_empty()),
+    ];
+    let reported: Vec<_> = reported.into_iter().flatten().collect();
     let room = MOST.saturating_sub(clues.len() + reported.len()).max(2);
     clues.extend(own.into_iter().take(room));
     clues.extend(reported);
-    clues.extend(worked(case, group));
-    pad(case, clues)
+    clues.extend(worked(facts, endpoints));
+    pad(facts, clues)
 }
 
 /// Brings a finding's evidence to a length that reads in ten seconds.
-pub fn pad(case: &Case, mut clues: Vec<Clue>) -> Vec<Clue> {
+pub fn pad(facts: &Facts, mut clues: Vec<Clue>) -> Vec<Clue> {
     let missing = FEWEST.saturating_sub(clues.len());
-    clues.extend(background(case).into_iter().take(missing));
+    clues.extend(background(facts).into_iter().take(missing));
     clues.truncate(MOST);
     clues
 }
 
 /// One line for each pair of outcomes.
-fn traced(case: &Case, group: &Group) -> Vec<Clue> {
+fn traced(facts: &Facts, failures: &[&Failure]) -> Vec<Clue> {
     let mut by_outcomes = BTreeMap::<_, Vec<&Connection>>::new();
-    for connection in group.connections() {
-        by_outcomes
-            .entry((
-                outcomes(connection, &Side::Caller),
-                outcomes(connection, &Side::Webhook),
-            ))
-            .or_default()
-            .push(connection);
+    for failure in failures {
+        if let Some(connection) = failure.connection() {
+            let outcomes = [Side::Caller, Side::Webhook].map(|side| {
+                let events = connection.events().filter(|event| event.side == side);
+                (list(events.map(|event| &event.outcome)), side.clone())
+            });
+            by_outcomes
+                .entry(outcomes)
+                .or_default()
+                .extend(failure.connections());
+        }
     }
     let mut kinds: Vec<_> = by_outcomes.into_iter().collect();
-    kinds.sort_by_key(|(_, connections)| std::cmp::Reverse(connections.len()));
-    let is_partial = case
+    kinds.sort_by_key(|(_, connections)| Reverse(connections.len()));
+    let kinds = kinds.into_iter().take(2);
+    kinds
+        .map(|(outcomes, all)| traced_line(facts, outcomes, &all))
+        .collect()
+}
+
+fn traced_line(facts: &Facts, outcomes: [(String, Side); 2], all: &[&Connection]) -> Clue {
+    let seen = outcomes.into_iter().filter(|(saw, _)| !saw.is_empty());
+    let seen = seen.map(|(saw, side)| {
+        let nodes = list(all.iter().filter_map(|it| Some(&it.on(&side)?.node)));
+        format!("{saw} at the {side} ({nodes})")
+    });
+    let addresses = all
+        .iter()
+        .map(|it| it.endpoint().map(|at| at.address).or(it.main().dialed));
+    let is_partial = facts
         .wire
         .views
         .iter()
-        .any(|view| view.has_lost_detail(case.evidence.window_start()));
-    let more = if is_partial { "At least " } else { "" };
-    let line = |((at_caller, at_webhook), connections): ((String, String), Vec<&Connection>)| {
-        let side = |side: Side, saw: String| {
-            let nodes = list(
-                connections
-                    .iter()
-                    .filter_map(|c| c.on(&side))
-                    .map(|event| &event.node),
-            );
-            (!saw.is_empty()).then(|| format!("{saw} at the {side} ({nodes})"))
-        };
-        let saw: Vec<_> = [
-            side(Side::Caller, at_caller),
-            side(Side::Webhook, at_webhook),
-        ]
-        .into_iter()
-        .flatten()
-        .collect();
-        let to = list(
-            connections
-                .iter()
-                .filter_map(|c| c.endpoint())
-                .map(|endpoint| endpoint.address),
-        );
-        let to = if to.is_empty() {
-            list(connections.iter().filter_map(|c| c.main().dialed))
-        } else {
-            to
-        };
-        let is_identified = connections
-            .iter()
-            .any(|c| *c.caller() == CallerKind::ApiServer);
-        let from = if is_identified {
+        .any(|view| has_lost_detail(facts, view));
+    let is_identified = all.iter().any(|it| *it.caller() == CallerKind::ApiServer);
+    let last = all.iter().map(|it| it.ended()).max().unwrap_or(facts.now());
+    observed(format!(
+        "{}{}{} to {}: {}, {}{}",
+        if is_partial { "At least " } else { "" },
+        count(all.len(), "connection"),
+        if is_identified {
             ""
         } else {
             " from an unidentified client"
-        };
-        let last = connections
-            .iter()
-            .map(|c| c.ended())
-            .max()
-            .unwrap_or(case.now());
-        let when = if connections.len() == 1 {
-            ""
-        } else {
-            "the last "
-        };
-        observed(format!(
-            "{more}{}{from} to {to}: {}, {when}{}",
-            count(connections.len(), "connection"),
-            saw.join(", "),
-            case.ago(last)
-        ))
-    };
-    kinds.into_iter().take(2).map(line).collect()
+        },
+        list(addresses.flatten()),
+        Vec::from_iter(seen).join(", "),
+        if all.len() == 1 { "" } else { "the last " },
+        ago(facts.now(), last)
+    ))
 }
 
-fn outcomes(connection: &Connection, side: &Side) -> String {
-    list(
-        connection
-            .events()
-            .filter(|event| event.side == *side)
-            .map(|event| &event.outcome),
-    )
+fn reported(facts: &Facts, failures: &[&Failure]) -> Option<Clue> {
+    let report = failures.iter().find_map(|failure| failure.report(facts))?;
+    let text = &report.reason.text;
+    Some(observed(match report.api_service {
+        Some(name) => format!("The APIService {name} is not Available: {text}"),
+        None => format!("The pasted error says: {text}"),
+    }))
 }
 
-fn pasted(case: &Case, group: &Group) -> Option<Clue> {
-    let own = group
-        .failures
-        .iter()
-        .find_map(|failure| match failure.source {
-            Source::Pasted(error) => Some(error),
-            _ => None,
-        });
-    let mut errors = case.facts.errors.iter();
-    let error = own.or_else(|| {
-        errors.find(|error| {
-            group
-                .failures
-                .iter()
-                .any(|failure| accounts_for(failure, error.reason.symptom))
-        })
-    })?;
-    Some(observed(format!(
-        "The pasted error says: {}",
-        error.reason.text
-    )))
-}
-
-fn probed(case: &Case, group: &Group) -> Option<Clue> {
-    let probes = case.facts.probes.iter();
-    let probes: Vec<_> = probes
-        .filter(|probe| {
-            group
-                .endpoints
-                .iter()
-                .any(|at| at.address == probe.endpoint)
-        })
-        .collect();
-    let failed = probes
-        .iter()
-        .find_map(|probe| Some((probe.endpoint, probe.failure.as_ref()?)));
+fn probed(facts: &Facts, endpoints: &[Endpoint]) -> Option<Clue> {
+    let mut probes: Vec<_> = facts.objects.probes.iter().collect();
+    probes.retain(|probe| endpoints.iter().any(|at| at.address == probe.endpoint));
+    let failed = (probes.iter()).find_map(|it| Some((it.endpoint, it.failure.as_ref()?)));
     Some(observed(match failed {
         Some((endpoint, reason)) => format!(
             "The API server's probe of {endpoint} failed just now: {}",
@@ -174,55 +127,82 @@ fn probed(case: &Case, group: &Group) -> Option<Clue> {
     }))
 }
 
-fn counted(case: &Case, group: &Group) -> Option<Clue> {
-    let was_traced = group.connections().next().is_some();
-    let calls = case.calls.as_ref();
-    let calls =
-        calls.filter(|calls| calls.total.failed > 0 || calls.total.worked > 0 || was_traced)?;
-    let mut clue = calls.clue(case.now());
-    if calls.total.failed == 0 && was_traced {
-        clue.text
-            .push_str(". A failed dial is not a failed call: calls take any free connection");
-    }
-    Some(clue)
+/// Since when the API server has counted.
+pub fn period(facts: &Facts, counts: &Counts) -> String {
+    let start = if counts.since_creation {
+        "the configuration was created"
+    } else {
+        "it started"
+    };
+    let (ago, date) = (ago(facts.now(), counts.since), date(counts.since));
+    format!("since {start}, {ago} ({date})")
 }
 
-fn worked(case: &Case, group: &Group) -> Option<Clue> {
-    let mut others = case.routable();
-    others.retain(|endpoint| {
-        !group
-            .endpoints
-            .iter()
-            .any(|failed| failed.address == endpoint.address)
-    });
-    let mut candidates = others.into_iter().chain(group.endpoints.iter().copied());
-    let (endpoint, last) = candidates
-        .find_map(|endpoint| Some((endpoint, case.wire.last_answer(Some(endpoint.address))?)))?;
+fn counted(facts: &Facts, was_traced: bool) -> Option<Clue> {
+    let counts = facts.counts.as_ref()?;
+    let Tally {
+        worked,
+        failed,
+        slow,
+        at_timeout,
+        ..
+    } = counts.total;
+    let calls = count(worked.saturating_add(failed), "call");
+    let pace = match slow {
+        0 => "all before the timeout".to_owned(),
+        _ if at_timeout == failed => "all at the timeout".to_owned(),
+        _ if at_timeout == slow => format!("{slow} at the timeout"),
+        _ => format!("{slow} after seconds of waiting, until the timeout or another timer"),
+    };
+    let verdict = match failed {
+        0 if worked == 0 && !was_traced => return None,
+        0 => format!("no failure in {calls}"),
+        _ => format!(
+            "{failed} of {calls} to {} as failed, {pace}",
+            list(counts.failing.keys())
+        ),
+    };
+    let remark = match counts.recent_since {
+        Some(since) if counts.is_rising() => {
+            let span = span(facts.now().duration_since(since));
+            format!("; {} in the last {span}", counts.recent.failed)
+        }
+        _ if failed == 0 && was_traced => {
+            ". A failed dial is not a failed call: calls take any free connection".to_owned()
+        }
+        _ => String::new(),
+    };
+    let (replicas, period) = (count(counts.replicas, "replica"), period(facts, counts));
     Some(observed(format!(
-        "The latest answer from {} was {}",
-        place(endpoint),
-        case.ago(last)
+        "The API server ({replicas} read) counts {verdict}, {period}{remark}"
     )))
 }
 
-fn background(case: &Case) -> Vec<Clue> {
-    let backend = case.backend;
+fn worked(facts: &Facts, failed: &[Endpoint]) -> Option<Clue> {
+    let others = facts.routable.iter().copied();
+    let others = others.filter(|at| !failed.iter().any(|it| it.address == at.address));
+    let (endpoint, last) = (others.chain(failed))
+        .find_map(|endpoint| Some((endpoint, facts.timeline(Some(endpoint)).last_answer()?)))?;
+    let (place, ago) = (place(endpoint), ago(facts.now(), last));
+    Some(observed(format!(
+        "The latest answer from {place} was {ago}"
+    )))
+}
+
+fn background(facts: &Facts) -> Vec<Clue> {
+    let backend = facts.backend;
     let mut clues = Vec::new();
     if !backend.endpoints.is_empty() {
-        clues.push(observed(format!(
-            "{} leads to {}",
-            backend.name,
-            list(backend.endpoints.iter().map(place))
-        )));
+        let places = list(backend.endpoints.iter().map(place));
+        clues.push(observed(format!("{} leads to {places}", backend.name)));
     }
     if backend.webhooks.is_empty() {
-        let hosts = list(
-            case.facts
-                .errors
-                .iter()
-                .filter_map(|error| error.host.as_ref())
-                .map(|(host, port)| format!("{host}:{port}")),
-        );
+        let hosts = facts
+            .objects
+            .errors
+            .iter()
+            .filter_map(|it| it.host.as_ref());
+        let hosts = list(hosts.map(|(host, port)| format!("{host}:{port}")));
         clues.extend(
             (!hosts.is_empty()).then(|| observed(format!("The API server called {hosts}"))),
         );
@@ -234,11 +214,7 @@ fn background(case: &Case) -> Vec<Clue> {
             backend.timeout_seconds
         )));
     }
-    clues.extend(case.created().map(|created| {
-        observed(format!(
-            "Its configuration was created {}",
-            case.ago(created)
-        ))
-    }));
+    let created = facts.created().map(|created| ago(facts.now(), created));
+    clues.extend(created.map(|ago| observed(format!("Its configuration was created {ago}"))));
     clues
 }

@@ -6,48 +6,50 @@ use k8s_openapi::{
 };
 
 use super::{
-    case::Case,
+    clues::period,
+    facts::backend::Facts,
     words::{count, list},
 };
 use crate::model::{Status, WebhookKind, WebhookSpec};
 
 const MOST_LINES: usize = 4;
 
-pub fn describe(case: &Case, status: &Status) -> Vec<String> {
-    let has_failed = |gate: &WebhookSpec| {
-        case.calls
+pub fn describe(facts: &Facts, status: &Status) -> Vec<String> {
+    let has_failed = |spec: &WebhookSpec| {
+        facts
+            .counts
             .as_ref()
-            .is_some_and(|calls| calls.failing.contains_key(&gate.webhook.name))
+            .is_some_and(|counts| counts.failing.contains_key(&spec.webhook.name))
     };
-    let mut gates: Vec<_> = case.facts.specs.iter().collect();
-    gates.sort_by_key(|gate| (!has_failed(gate), gate.webhook.failure_policy == "Ignore"));
-    let mut lines: Vec<_> = gates
+    let mut specs: Vec<_> = facts.objects.specs.iter().collect();
+    specs.sort_by_key(|spec| (!has_failed(spec), spec.fails_open()));
+    let mut lines: Vec<_> = specs
         .iter()
         .take(MOST_LINES)
-        .map(|gate| line(gate, status))
+        .map(|spec| line(spec, status))
         .collect();
-    if gates.len() > MOST_LINES {
+    if specs.len() > MOST_LINES {
         lines.push(format!(
             "It serves {} besides",
-            count(gates.len() - MOST_LINES, "webhook")
+            count(specs.len() - MOST_LINES, "webhook")
         ));
     }
-    if let Some(calls) = case
-        .calls
+    if let Some(counts) = facts
+        .counts
         .as_ref()
-        .filter(|calls| calls.total.failed_open > 0)
+        .filter(|counts| counts.total.failed_open > 0)
     {
-        let requests = count(calls.total.failed_open, "request");
+        let requests = count(counts.total.failed_open, "request");
         lines.push(format!(
             "Failing open: the API server has admitted {requests} unchecked {}",
-            calls.period(case.now())
+            period(facts, counts)
         ));
     }
     lines
 }
 
-fn line(gate: &WebhookSpec, status: &Status) -> String {
-    let (webhook, name) = (&gate.webhook, &gate.webhook.name);
+fn line(spec: &WebhookSpec, status: &Status) -> String {
+    let (webhook, name) = (&spec.webhook, &spec.webhook.name);
     let when = match status {
         Status::Broken => format!("{name} now"),
         _ => format!("A failed call to {name}"),
@@ -59,7 +61,7 @@ fn line(gate: &WebhookSpec, status: &Status) -> String {
         WebhookKind::ApiService => {
             "breaks that API, and with it discovery and the deletion of namespaces".to_owned()
         }
-        _ if webhook.failure_policy == "Ignore" => {
+        _ if spec.fails_open() => {
             let unseen = if webhook.kind == WebhookKind::Mutating {
                 "unmutated"
             } else {
@@ -67,29 +69,29 @@ fn line(gate: &WebhookSpec, status: &Status) -> String {
             };
             format!(
                 "delays {} by up to {} s, then lets it through {unseen} (failurePolicy Ignore)",
-                requests(gate),
-                gate.timeout_seconds
+                requests(spec),
+                spec.timeout_seconds
             )
         }
-        _ => format!("blocks {}", requests(gate)),
+        _ => format!("blocks {}", requests(spec)),
     };
     format!("{when} {effect}")
 }
 
-fn requests(gate: &WebhookSpec) -> String {
-    if gate.rules.is_empty() {
-        return "nothing, having no rules,".to_owned();
+fn requests(spec: &WebhookSpec) -> String {
+    if spec.rules.is_empty() {
+        return "nothing (it has no rules)".to_owned();
     }
-    let mut text = list(gate.rules.iter().map(rule));
+    let mut text = list(spec.rules.iter().map(rule));
     for (selector, noun) in [
-        (&gate.object_selector, " labelled "),
-        (&gate.namespace_selector, " in namespaces with "),
+        (&spec.object_selector, " labelled "),
+        (&spec.namespace_selector, " in namespaces with "),
     ] {
         if let Some(selector) = selected(selector) {
             text = format!("{text}{noun}{selector}");
         }
     }
-    if !gate.match_conditions.is_empty() {
+    if !spec.match_conditions.is_empty() {
         text.push_str(", where its matchConditions hold");
     }
     text

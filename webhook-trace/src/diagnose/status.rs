@@ -1,160 +1,142 @@
 //! One word for a backend, and one for each of its endpoints.
 
-use jiff::SignedDuration;
+use super::{facts::verdicts::Proof, failures::state::FailureState};
+use crate::model::Status;
 
-use super::{
-    Verdict,
-    case::{Case, is_same, shift},
-    standing::Standing,
-};
-use crate::model::{Cause, Destination, Endpoint, EndpointDiagnosis, KnownFrom, Status};
-
-/// How long an agent may take to hear of a new configuration.
-const CATCHING_UP: SignedDuration = SignedDuration::from_secs(5);
-
-pub fn of_backend(case: &Case, verdicts: &[Verdict], has_risk: bool) -> Status {
-    // An error that names no cause, with no cluster to look at, tells nothing.
-    if case.facts.known_from == KnownFrom::Error
-        && verdicts
-            .iter()
-            .all(|verdict| verdict.finding.cause == Cause::Unexplained)
-    {
-        return Status::Unknown;
-    }
-    match verdicts.iter().map(Verdict::standing).min() {
-        Some(Standing::Impossible) => Status::Broken,
-        Some(Standing::Failing) if !has_working_rest(case, verdicts) => Status::Broken,
-        Some(Standing::Failing | Standing::Partly) => Status::Degraded,
-        Some(Standing::Undated) => Status::Unknown,
-        Some(Standing::Over) => Status::Recovered,
-        Some(Standing::Risk) => Status::AtRisk,
-        None if has_risk => Status::AtRisk,
-        None => without_findings(case),
-    }
+/// An endpoint that gets calls.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// Of its worst failure.
+    pub state: Option<FailureState>,
+    /// A call or a probe has got through to it.
+    pub works: bool,
 }
 
-/// Whether an endpoint other than the failing ones takes calls.
-fn has_working_rest(case: &Case, verdicts: &[Verdict]) -> bool {
-    let places = verdicts.iter().flat_map(|verdict| &verdict.places);
-    let failing: Vec<_> = places
-        .filter(|(_, standing)| *standing == Standing::Failing)
-        .map(|(at, _)| at)
-        .collect();
-    let some_worked = case
-        .calls
-        .as_ref()
-        .is_some_and(|calls| calls.total.worked > 0);
-    if failing.iter().any(|at| at.is_none()) {
-        return some_worked && verdicts[0].finding.cause == Cause::SelectorTooBroad;
-    }
-    let mut rest = case.routable();
-    rest.retain(|endpoint| {
-        !failing
-            .iter()
-            .copied()
-            .flatten()
-            .any(|failed| is_same(failed, endpoint))
-    });
-    rest.iter().any(|&endpoint| {
-        case.wire.last_success(Some(endpoint.address)).is_some()
-            || case.probe_passed(Some(endpoint))
-            || case.wire.was_probed(Some(endpoint.address), case.start())
-            || (some_worked && case.wire.beside(endpoint.address).is_none())
-    })
+#[derive(Debug)]
+pub struct Summary {
+    pub places: Vec<Place>,
+    /// The worst failure that no source can place, and that may be at any endpoint.
+    pub anywhere: Option<FailureState>,
+    /// The worst failure at an endpoint that has gone.
+    pub elsewhere: Option<FailureState>,
+    /// The API server itself says that an APIService is unavailable.
+    pub is_unavailable: bool,
+    /// Something that is no failure could make one last.
+    pub has_risk: bool,
+    pub proof: Proof,
 }
 
-fn without_findings(case: &Case) -> Status {
-    let window_start = case.evidence.window_start();
-    let has_worked = case
-        .wire
-        .last_success(None)
-        .is_some_and(|time| time >= window_start);
-    let calls = case.calls.as_ref();
-    let none_failed = calls.is_some_and(|calls| calls.complete && calls.total.failed == 0);
-    if case.wire.views.iter().any(|view| {
-        view.backend.watched_since >= window_start && view.has_lost_detail(window_start)
-    }) && !none_failed
-    {
-        return Status::Unknown;
-    }
-    if has_worked
-        || calls
-            .is_some_and(|calls| calls.recent.worked > 0 || (calls.dated && calls.total.worked > 0))
-    {
-        return Status::Healthy;
-    }
-    let since = shift(case.start(), CATCHING_UP).min(case.now());
-    let is_target = matches!(case.backend.destination, Destination::Target { .. })
-        && !case.wire.views.is_empty();
-    let routable = case.routable();
-    let sees_arrivals = !routable.is_empty()
-        && routable
-            .iter()
-            .all(|endpoint| case.witness(endpoint, since).is_ok());
-    let never_called = none_failed && calls.is_some_and(|calls| calls.total.worked == 0);
-    // An agent that started late has still watched, and blind spots say since when.
-    let sees_callers =
-        case.sees_callers(since) || (calls.is_none() && case.sees_callers(case.now()));
-    if is_target || never_called || sees_callers || (sees_arrivals && none_failed) {
-        Status::Idle
-    } else if none_failed || case.probe_passed(None) {
-        Status::Healthy
-    } else {
+pub fn of_backend(summary: &Summary) -> Status {
+    use FailureState::{Certain, Failing, Intermittent, NotRetried, Over, Risk, Undated};
+    let places = || summary.places.iter();
+    let is_down = |place: &Place| matches!(place.state, Some(Failing | Certain));
+    let all_down = matches!(summary.anywhere, Some(Failing | Certain))
+        || (!summary.places.is_empty() && places().all(is_down));
+    let states = places().filter_map(|place| place.state);
+    let states = states.chain(summary.anywhere).chain(summary.elsewhere);
+    let states: Vec<_> = states.collect();
+    let has = |state| states.contains(&state);
+    let rest_works = places().any(|place| place.works && !is_down(place));
+    if summary.is_unavailable || all_down || (has(Failing) && !rest_works) {
+        Status::Broken
+    } else if has(Failing) || has(Intermittent) {
+        Status::Degraded
+    } else if has(Undated) {
         Status::Unknown
+    } else if has(Certain) {
+        Status::AtRisk
+    } else if has(NotRetried) || has(Over) {
+        Status::Recovered
+    } else if has(Risk) || summary.has_risk {
+        Status::AtRisk
+    } else {
+        of_proof(summary.proof)
     }
 }
 
-/// The present endpoints, then those that failed and have gone.
-pub fn of_endpoints(case: &Case, verdicts: &[Verdict]) -> Vec<EndpointDiagnosis> {
-    let failed = || {
-        verdicts.iter().flat_map(|verdict| {
-            let places = verdict.places.iter();
-            places.filter_map(|(at, standing)| {
-                Some((at.as_ref()?, *standing, &verdict.finding.cause))
-            })
-        })
-    };
-    let mut endpoints = case.backend.endpoints.clone();
-    for (endpoint, ..) in failed() {
-        if !endpoints.iter().any(|known| is_same(known, endpoint)) {
-            endpoints.push(Endpoint {
-                ready: !case.is_gone(endpoint),
-                ..endpoint.clone()
-            });
+pub fn of_endpoint(state: Option<FailureState>, proof: Proof) -> Status {
+    match state {
+        Some(FailureState::Failing | FailureState::Certain) => Status::Broken,
+        Some(FailureState::Intermittent) => Status::Degraded,
+        Some(FailureState::Undated | FailureState::NotRetried) => Status::Unknown,
+        Some(FailureState::Over) => Status::Recovered,
+        Some(FailureState::Risk) => Status::AtRisk,
+        None => of_proof(proof),
+    }
+}
+
+fn of_proof(proof: Proof) -> Status {
+    match proof {
+        Proof::Works => Status::Healthy,
+        Proof::NobodyCalled => Status::Idle,
+        Proof::None => Status::Unknown,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use FailureState::{Certain, Failing, Intermittent, NotRetried, Over, Risk, Undated};
+    use Status::{AtRisk, Broken, Degraded, Healthy, Idle, Recovered, Unknown};
+
+    use super::*;
+
+    fn summary(places: &[Place], anywhere: Option<FailureState>) -> Summary {
+        Summary {
+            places: places.to_vec(),
+            anywhere,
+            elsewhere: None,
+            is_unavailable: false,
+            has_risk: false,
+            proof: Proof::Works,
         }
     }
-    // A failure that no source can place may have been at any of them.
-    let mut places = verdicts.iter().flat_map(|verdict| &verdict.places);
-    let unplaced = places.any(|(at, standing)| at.is_none() && *standing <= Standing::Undated);
-    let unplaced = unplaced.then_some(Standing::Undated);
-    let diagnose = |endpoint: Endpoint| {
-        let here = failed().filter(|(at, ..)| is_same(at, &endpoint));
-        let worst = here.min_by_key(|&(_, standing, _)| standing);
-        let has_worked = case
-            .wire
-            .last_success(Some(endpoint.address))
-            .is_some_and(|time| time >= case.evidence.window_start());
-        let status = match worst.map(|(_, standing, _)| standing).or(unplaced) {
-            Some(Standing::Impossible | Standing::Failing) => Status::Broken,
-            Some(Standing::Partly) => Status::Degraded,
-            Some(Standing::Over) => Status::Recovered,
-            Some(Standing::Risk) => Status::AtRisk,
-            None if has_worked || case.probe_passed(Some(&endpoint)) => Status::Healthy,
-            None if case.wire.beside(endpoint.address).is_some()
-                || case.sees_callers(case.now()) =>
-            {
-                Status::Idle
-            }
-            Some(Standing::Undated) | None => Status::Unknown,
+
+    #[test]
+    fn the_endpoints_states_make_the_status() {
+        let at = |state| Place {
+            state: Some(state),
+            works: false,
         };
-        EndpointDiagnosis {
-            address: endpoint.address,
-            cause: worst.map(|(.., cause)| cause.clone()),
-            pod: endpoint.pod,
-            node: endpoint.node,
-            ready: endpoint.ready,
-            status,
+        let [untried, working] = [false, true].map(|works| Place { state: None, works });
+        for (places, anywhere, status) in [
+            (&[working][..], None, Healthy),
+            (&[at(Failing)], None, Broken),
+            (&[at(Failing), untried], None, Broken),
+            (&[at(Failing), working], None, Degraded),
+            (&[at(Failing), at(Certain)], None, Broken),
+            (&[at(Intermittent)], None, Degraded),
+            (&[at(Certain)], None, Broken),
+            (&[at(Certain), working], None, AtRisk),
+            (&[at(Certain), at(Over)], None, AtRisk),
+            (&[at(NotRetried), working], None, Recovered),
+            (&[at(Over), at(Risk)], None, Recovered),
+            (&[at(Risk)], None, AtRisk),
+            (&[], Some(Failing), Broken),
+            (&[working], Some(Failing), Broken),
+            (&[working], Some(Intermittent), Degraded),
+            (&[at(Over)], Some(Undated), Unknown),
+        ] {
+            let summary = summary(places, anywhere);
+            assert_eq!(of_backend(&summary), status, "{summary:?}");
         }
-    };
-    endpoints.into_iter().map(diagnose).collect()
+    }
+
+    #[test]
+    fn without_a_failure_the_proof_decides() {
+        for (proof, has_risk, is_unavailable, status) in [
+            (Proof::Works, false, false, Healthy),
+            (Proof::NobodyCalled, false, false, Idle),
+            (Proof::None, false, false, Unknown),
+            (Proof::Works, true, false, AtRisk),
+            (Proof::Works, false, true, Broken),
+        ] {
+            let summary = Summary {
+                is_unavailable,
+                has_risk,
+                proof,
+                ..summary(&[], None)
+            };
+            assert_eq!(of_backend(&summary), status, "{summary:?}");
+        }
+    }
 }

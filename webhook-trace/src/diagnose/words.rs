@@ -55,6 +55,10 @@ pub fn span(duration: SignedDuration) -> String {
     }
 }
 
+pub fn ago(now: Timestamp, time: Timestamp) -> String {
+    format!("{} ago", span(now.duration_since(time)))
+}
+
 pub fn date(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
 }

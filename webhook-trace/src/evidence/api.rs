@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use http::{Request, StatusCode, header::CONNECTION};
+use http::{Request, Response, StatusCode, header::CONNECTION};
 use http_body_util::{BodyExt, Limited};
 use kube::{Client, Resource, api::ListParams, client::Body};
 use serde::de::DeserializeOwned;
@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::cluster::describe;
 
 /// One source that hangs must still leave an answer within five seconds.
-pub const PATIENCE: Duration = Duration::from_secs(3);
+pub const SOURCE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unread {
@@ -54,15 +54,16 @@ impl Api {
         }
     }
 
-    pub fn within(&self, patience: Duration) -> Self {
+    pub fn within(&self, time_limit: Duration) -> Self {
         Self {
             client: self.client.clone(),
-            deadline: Some(Instant::now() + patience),
+            deadline: Some(Instant::now() + time_limit),
         }
     }
 
     fn deadline(&self) -> Instant {
-        self.deadline.unwrap_or_else(|| Instant::now() + PATIENCE)
+        self.deadline
+            .unwrap_or_else(|| Instant::now() + SOURCE_TIMEOUT)
     }
 
     async fn bounded<T>(&self, read: impl Future<Output = Result<T, Unread>>) -> Result<T, Unread> {
@@ -109,19 +110,20 @@ impl Api {
 
     /// It closes its connection, so that a load balancer can pick another replica for the next.
     pub async fn metrics(&self) -> Result<String, Unread> {
-        match self.raw("/metrics", 256 << 20).await? {
-            (StatusCode::OK, body) => body,
-            (StatusCode::FORBIDDEN, _) => Err(Unread::Forbidden),
-            (status, _) => Err(Unread::Failed(format!("it answered {status}"))),
+        let response = self.raw("/metrics", 256 << 20).await?;
+        match response.status() {
+            StatusCode::OK => response.into_body(),
+            StatusCode::FORBIDDEN => Err(Unread::Forbidden),
+            status => Err(Unread::Failed(format!("it answered {status}"))),
         }
     }
 
-    /// The status, and the body if it comes in time and is at most `limit` bytes long.
+    /// The response has its body if that comes in time and is at most `limit` bytes long.
     pub async fn raw(
         &self,
         path: &str,
         limit: usize,
-    ) -> Result<(StatusCode, Result<String, Unread>), Unread> {
+    ) -> Result<Response<Result<String, Unread>>, Unread> {
         let failed = |error: &dyn std::error::Error| Unread::Failed(error.to_string());
         let request = Request::get(path)
             .header(CONNECTION, "close")
@@ -130,14 +132,14 @@ impl Api {
         let response = self
             .bounded(async { Ok(self.client.send(request).await?) })
             .await?;
-        let status = response.status();
+        let (head, body) = response.into_parts();
         let body = self.bounded(async {
-            let body = Limited::new(response.into_body(), limit)
+            let body = Limited::new(body, limit)
                 .collect()
                 .await
                 .map_err(|error| failed(&*error))?;
             Ok(String::from_utf8_lossy(&body.to_bytes()).into_owned())
         });
-        Ok((status, body.await))
+        Ok(Response::from_parts(head, body.await))
     }
 }

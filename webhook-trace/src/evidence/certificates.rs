@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{
     AT_ONCE, Question, Sources,
     agents::{Agent, Query},
-    api::PATIENCE,
+    api::SOURCE_TIMEOUT,
     readings::{self, within},
 };
 use crate::model::{AgentEvidence, BackendEvidence, CallerKind, Evidence, Outcome, ServedChain};
@@ -28,12 +28,12 @@ impl Sources {
             ..Query::default()
         };
         let (answers, missing) =
-            readings::read(&agents.unwrap_or_default(), &query, PATIENCE).await;
+            readings::read(&agents.unwrap_or_default(), &query, SOURCE_TIMEOUT).await;
         let (reached, answers): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
         let mut evidence = self.blank(question);
-        evidence.backends = objects.backends;
+        (evidence.backends, evidence.cluster) = (objects.backends, objects.cluster);
         (evidence.agents, evidence.agents_missing) = (answers, missing);
-        add(&mut evidence, &reached, |_| true, PATIENCE).await;
+        add(&mut evidence, &reached, |_, _| true, SOURCE_TIMEOUT).await;
         Ok(evidence)
     }
 }
@@ -43,12 +43,12 @@ impl Sources {
 pub(super) async fn add(
     evidence: &mut Evidence,
     reached: &[Agent],
-    wanted: impl Fn(&BackendEvidence) -> bool,
-    patience: Duration,
+    wanted: impl Fn(&BackendEvidence, &[AgentEvidence]) -> bool,
+    time_limit: Duration,
 ) {
-    let (answers, deadline) = (&evidence.agents, Instant::now() + patience);
+    let (answers, deadline) = (&evidence.agents, Instant::now() + time_limit);
     let fetches = evidence.backends.iter_mut().map(async |facts| {
-        if wanted(facts) || was_rejected(facts, answers) {
+        if wanted(facts, answers) || was_rejected(facts, answers) {
             let name = &facts.backend.name;
             let left = deadline.saturating_duration_since(Instant::now());
             facts.certificates = fetch(name, holders(name, reached, answers), left).await;
@@ -76,6 +76,13 @@ pub fn was_rejected(facts: &BackendEvidence, agents: &[AgentEvidence]) -> bool {
         })
 }
 
+/// Whether no recent handshake shows what the API server makes of a Service's certificate.
+pub fn is_untried(facts: &BackendEvidence, agents: &[AgentEvidence]) -> bool {
+    let mut events = agents.iter().flat_map(|agent| &agent.events);
+    facts.backend.endpoints.iter().any(|at| at.pod.is_some())
+        && !events.any(|it| it.backend == facts.backend.name && it.caller.kind != CallerKind::Other)
+}
+
 /// `answers` are those of `agents`, in the same order.
 pub fn holders(backend: &str, agents: &[Agent], answers: &[AgentEvidence]) -> Vec<Holder> {
     let holders = agents.iter().zip(answers).filter_map(|(agent, answer)| {
@@ -91,13 +98,13 @@ pub fn holders(backend: &str, agents: &[Agent], answers: &[AgentEvidence]) -> Ve
     holders.collect()
 }
 
-pub async fn fetch(backend: &str, holders: Vec<Holder>, patience: Duration) -> Vec<ServedChain> {
+pub async fn fetch(backend: &str, holders: Vec<Holder>, time_limit: Duration) -> Vec<ServedChain> {
     let query = form_urlencoded::Serializer::new(String::new())
         .append_pair("backend", backend)
         .finish();
     let path = format!("/v1/certificates?{query}");
     let fetches = holders.iter().map(async |holder| {
-        let fetched = within(patience, holder.agent.json(Method::POST, &path)).await;
+        let fetched = within(time_limit, holder.agent.json(Method::POST, &path)).await;
         fetched.unwrap_or_else(|why| {
             let node = &holder.node;
             vec![ServedChain {

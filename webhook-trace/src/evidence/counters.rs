@@ -11,6 +11,10 @@ use crate::model::{CallCounts, Reading, Replica, WebhookKind};
 /// A scrape reaches whichever replica the load balancer picks, so each look makes several.
 const SCRAPES_AT_ONCE: usize = 3;
 const MOST_ROUNDS: usize = 3;
+const PREFIXES: [&str; 2] = [
+    "apiserver_admission_webhook_",
+    "apiserver_conversion_webhook_",
+];
 
 /// Adds a reading to each replica that is reached. `expected` is how many there are known to be.
 pub async fn look(api: &Api, replicas: &mut Vec<Replica>, expected: usize) -> Result<(), Unread> {
@@ -78,7 +82,7 @@ fn parse(text: &str, time: Timestamp) -> Option<(Timestamp, Reading)> {
         if let Some(value) = line.strip_prefix("process_start_time_seconds ") {
             let since_epoch = jiff::SignedDuration::try_from_secs_f64(value.trim().parse().ok()?);
             started = Timestamp::from_duration(since_epoch.ok()?).ok();
-        } else if let Some(sample) = line.strip_prefix("apiserver_admission_webhook_") {
+        } else if let Some(sample) = PREFIXES.iter().find_map(|it| line.strip_prefix(it)) {
             add(&mut webhooks, sample);
         }
     }
@@ -105,6 +109,15 @@ fn add(webhooks: &mut BTreeMap<String, Series>, sample: &str) -> Option<()> {
         reason = "counts are whole, and written as floats from a million up"
     )]
     let count = value.trim().parse::<f64>().ok()? as u64;
+    if let ("request_total", Some(result)) = (metric, label("result")) {
+        let key = Reading::key(&WebhookKind::Conversion, "");
+        let series = webhooks.entry(key).or_default();
+        series.calls = series.calls.saturating_add(count);
+        if result != "success" {
+            series.failed_closed = series.failed_closed.saturating_add(count);
+        }
+        return Some(());
+    }
     let kind = match label("type")? {
         "admit" => WebhookKind::Mutating,
         _ => WebhookKind::Validating,
@@ -180,6 +193,8 @@ apiserver_admission_webhook_rejection_count{error_type="no_error",name="a.io",op
 apiserver_admission_webhook_request_total{code="200",name="a.io",operation="CREATE",rejected="false",type="admit"} 1.2e+06
 apiserver_admission_webhook_request_total{code="500",name="a.io",operation="CREATE",rejected="true",type="admit"} 4
 apiserver_admission_webhook_request_total{code="503",name="a.io",operation="CREATE",rejected="true",type="admit"} 3
+apiserver_conversion_webhook_request_total{failure_type="",result="success"} 8
+apiserver_conversion_webhook_request_total{failure_type="conversion_webhook_call_failure",result="failure"} 1
 process_start_time_seconds 1.79818250025e+09
 "#;
 
@@ -196,6 +211,8 @@ process_start_time_seconds 1.79818250025e+09
         };
         assert_eq!(reading.webhooks["mutating/a.io"], expected);
         assert_eq!(reading.webhooks["validating/a.io"].failed_open, 9);
+        let conversions = &reading.webhooks["conversion"];
+        assert_eq!((conversions.worked, conversions.failed()), (8, 1));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::{
     AT_ONCE, Question, Sources,
     agents::Query,
-    api::{Api, PATIENCE},
+    api::{Api, SOURCE_TIMEOUT},
     certificates, counters,
     objects::Objects,
     pasted, path_probe, readings,
@@ -75,8 +75,8 @@ impl Sources {
             },
             async {
                 let agents = self.find_agents(api, scope.as_ref()).await?;
-                let patience = patience_after(began.elapsed(), TO_READ);
-                let roll = readings::call_roll(&agents, question.name.as_deref(), patience).await;
+                let time_limit = limit_after(began.elapsed(), TO_READ);
+                let roll = readings::call_roll(&agents, question.name.as_deref(), time_limit).await;
                 meanwhile(&roll.statuses).await;
                 Ok((roll.present, roll.missing))
             },
@@ -108,7 +108,7 @@ impl Sources {
             async {
                 Some(counters::look(&recounting?.within(SETTLE), &mut replicas, expected).await)
             },
-            readings::read(&agents, &query, patience_after(began.elapsed(), TO_READ)),
+            readings::read(&agents, &query, limit_after(began.elapsed(), TO_READ)),
         );
         let mut reached: Vec<_>;
         (reached, evidence.agents) = answers.into_iter().unzip();
@@ -117,8 +117,8 @@ impl Sources {
         if let Some(rest) = until_probes_settle(&objects.backends, &evidence) {
             sleep(rest).await;
             evidence.time = Timestamp::now();
-            let patience = patience_after(began.elapsed(), TO_READ);
-            let (answers, missing) = readings::read(&reached, &query, patience).await;
+            let time_limit = limit_after(began.elapsed(), TO_READ);
+            let (answers, missing) = readings::read(&reached, &query, time_limit).await;
             (reached, evidence.agents) = answers.into_iter().unzip();
             evidence.agents_missing.extend(missing);
         }
@@ -127,11 +127,15 @@ impl Sources {
         let spent = began.elapsed();
         // Pods that left the probe unanswered are not worth a late answer.
         let has_time = spent + TO_FETCH <= ANSWER_BY;
-        let wanted = |facts: &BackendEvidence| {
-            question.probe && (has_time || !path_probe::went_unanswered(facts))
+        let wanted = |facts: &BackendEvidence, agents: &[AgentEvidence]| {
+            if question.probe {
+                has_time || !path_probe::went_unanswered(facts)
+            } else {
+                has_time && certificates::is_untried(facts, agents)
+            }
         };
-        let patience = patience_after(spent, TO_FETCH);
-        certificates::add(&mut evidence, &reached, wanted, patience).await;
+        let time_limit = limit_after(spent, TO_FETCH);
+        certificates::add(&mut evidence, &reached, wanted, time_limit).await;
         keep_only(
             &evidence.backends,
             &mut evidence.agents,
@@ -143,10 +147,10 @@ impl Sources {
 
 /// A silent source may cost only what is left of five seconds. Where that is less than a sound one
 /// may need, a late answer is better than a blind one.
-fn patience_after(spent: Duration, needed: Duration) -> Duration {
+fn limit_after(spent: Duration, needed: Duration) -> Duration {
     match ANSWER_BY.saturating_sub(spent) {
-        left if left >= needed => left.min(PATIENCE),
-        _ => PATIENCE,
+        left if left >= needed => left.min(SOURCE_TIMEOUT),
+        _ => SOURCE_TIMEOUT,
     }
 }
 
@@ -298,7 +302,7 @@ mod tests {
 
     #[test]
     fn a_silent_agent_costs_only_the_time_that_is_left() {
-        for (spent, needed, patience) in [
+        for (spent, needed, time_limit) in [
             (1000, TO_READ, 3000),
             (2100, TO_READ, 2500),
             (2600, TO_READ, 2000),
@@ -306,8 +310,8 @@ mod tests {
             (3600, TO_FETCH, 1000),
             (4200, TO_FETCH, 3000),
         ] {
-            let given = patience_after(Duration::from_millis(spent), needed);
-            assert_eq!(given, Duration::from_millis(patience), "after {spent} ms");
+            let given = limit_after(Duration::from_millis(spent), needed);
+            assert_eq!(given, Duration::from_millis(time_limit), "after {spent} ms");
         }
     }
 }

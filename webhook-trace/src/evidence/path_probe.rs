@@ -17,12 +17,23 @@ use crate::model::{
 };
 
 /// Long enough for both sides' agents to report a dial that goes unanswered.
-const PATIENCE: Duration = Duration::from_millis(3600);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(3600);
 pub const AT_ONCE: usize = 16;
 const LONGEST_STATUS: usize = 16 << 10;
 
-pub const FORBIDDEN: &str =
-    "forbidden. It needs `get` on pods/proxy, which the ClusterRole webhook-trace-prober allows";
+/// Why the API server did not dial.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NotDialled {
+    #[error(
+        "forbidden. It needs `get` on pods/proxy, which the ClusterRole webhook-trace-prober allows"
+    )]
+    Forbidden,
+    /// By an admission webhook or policy that gates the pod proxy.
+    #[error("denied: {0}")]
+    Denied(String),
+    #[error("{0}")]
+    Other(String),
+}
 
 /// Probes each ready endpoint. The second list says what could not be probed, and why.
 pub async fn probe(api: &Api, backend: &Backend) -> (Vec<PathProbe>, Vec<String>) {
@@ -33,7 +44,7 @@ pub async fn probe(api: &Api, backend: &Backend) -> (Vec<PathProbe>, Vec<String>
     for probe in join_all(probes.map(|endpoint| probe_one(api, backend, endpoint))).await {
         match probe {
             Ok(probe) => done.push(probe),
-            Err(why) => spots.push(why),
+            Err(why) => spots.push(why.to_string()),
         }
     }
     match pods.len() {
@@ -45,33 +56,57 @@ pub async fn probe(api: &Api, backend: &Backend) -> (Vec<PathProbe>, Vec<String>
     (done, spots.collect())
 }
 
-/// An error says why the API server did not dial.
 pub async fn probe_one(
     api: &Api,
     backend: &Backend,
     endpoint: &Endpoint,
-) -> Result<PathProbe, String> {
+) -> Result<PathProbe, NotDialled> {
     let (Destination::Service { namespace, .. }, Some(pod)) = (&backend.destination, &endpoint.pod)
     else {
-        return Err(format!("{} is not a Service's pod", endpoint.address));
+        return Err(NotDialled::Other(format!(
+            "{} is not a Service's pod",
+            endpoint.address
+        )));
     };
     // Whoever writes an EndpointSlice chooses this name, and it must not steer the request.
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
     if !pod.bytes().all(is_plain) {
-        return Err(format!("{pod:?} is not the name of a pod"));
+        return Err(NotDialled::Other(format!(
+            "{pod:?} is not the name of a pod"
+        )));
     }
     let port = endpoint.address.port();
     let path = format!("/api/v1/namespaces/{namespace}/pods/https:{pod}:{port}/proxy/");
-    let failure = match api.within(PATIENCE).raw(&path, LONGEST_STATUS).await {
-        Ok((status, body)) => judge(status, &body.unwrap_or_default())?,
+    let failure = match api.within(PROBE_TIMEOUT).raw(&path, LONGEST_STATUS).await {
+        // A pod may answer 401 in the very words of the API server.
+        Ok(response)
+            if response.status() == StatusCode::UNAUTHORIZED && !is_signed_in(api).await =>
+        {
+            return Err(NotDialled::Other(
+                "the API server no longer accepts the credentials".to_owned(),
+            ));
+        }
+        Ok(response) => {
+            let (head, body) = response.into_parts();
+            judge(
+                head.status,
+                head.headers.contains_key("audit-id"),
+                &body.unwrap_or_default(),
+            )?
+        }
         Err(Unread::TimedOut) => Some(Reason {
             symptom: Symptom::Timeout,
-            text: format!("no answer in {:.1} s", PATIENCE.as_secs_f32()),
+            text: format!("no answer in {:.1} s", PROBE_TIMEOUT.as_secs_f32()),
         }),
-        Err(why) => return Err(why.to_string()),
+        Err(why) => return Err(NotDialled::Other(why.to_string())),
     };
     let endpoint = endpoint.address;
     Ok(PathProbe { endpoint, failure })
+}
+
+async fn is_signed_in(api: &Api) -> bool {
+    let response = api.raw("/api", LONGEST_STATUS).await;
+    response.is_ok_and(|response| response.status() != StatusCode::UNAUTHORIZED)
 }
 
 /// Whether the backend was probed, and no pod answered in time.
@@ -107,8 +142,8 @@ pub fn settles_at(facts: &BackendEvidence, agents: &[AgentEvidence]) -> Option<T
     settling.max()
 }
 
-/// Any answer of the pod's proves the path. An error means that the API server never dialled.
-fn judge(code: StatusCode, body: &str) -> Result<Option<Reason>, String> {
+/// Any answer of the pod's proves the path. The API server gives an audit ID to all that passes it.
+fn judge(code: StatusCode, has_audit_id: bool, body: &str) -> Result<Option<Reason>, NotDialled> {
     let status = serde_json::from_str::<Status>(body)
         .ok()
         .filter(Status::is_failure);
@@ -116,26 +151,34 @@ fn judge(code: StatusCode, body: &str) -> Result<Option<Reason>, String> {
     if let Some(reason) = message.strip_prefix("error trying to reach service:") {
         return Ok(Some(read_reason(reason)));
     }
+    let quote = || message.chars().take(200).collect();
     let Some(status) = &status else {
-        return if code == StatusCode::TOO_MANY_REQUESTS {
-            Err("the API server is shedding load".to_owned())
-        } else {
-            Ok(None)
+        return match code {
+            StatusCode::TOO_MANY_REQUESTS => Err(NotDialled::Other(
+                "the API server is shedding load".to_owned(),
+            )),
+            _ if has_audit_id => Ok(None),
+            _ => Err(NotDialled::Other(format!(
+                "something before the API server answered {code}"
+            ))),
         };
     };
+    if message.starts_with("admission webhook") || message.contains("ValidatingAdmissionPolicy") {
+        return Err(NotDialled::Denied(quote()));
+    }
     // A webhook that is built like an API server also answers with a Status, but not about a pod.
     let is_about_pod = status
         .details
         .as_ref()
         .is_some_and(|details| details.kind == "pods");
     match code {
-        StatusCode::FORBIDDEN if is_about_pod => Err(FORBIDDEN.to_owned()),
+        StatusCode::FORBIDDEN if is_about_pod => Err(NotDialled::Forbidden),
         StatusCode::FORBIDDEN | StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED
             if !is_about_pod =>
         {
             Ok(None)
         }
-        _ => Err(message.chars().take(200).collect()),
+        _ => Err(NotDialled::Other(quote())),
     }
 }
 
@@ -149,7 +192,7 @@ mod tests {
     fn tells_the_pods_answer_from_the_api_servers() {
         let judged = |code, message: &str, kind: &str| {
             let body = json!({"status": "Failure", "message": message, "details": {"kind": kind}});
-            judge(StatusCode::from_u16(code).unwrap(), &body.to_string())
+            judge(StatusCode::from_u16(code).unwrap(), true, &body.to_string())
                 .map(|reason| reason.map(|reason| reason.symptom))
         };
         let refused =
@@ -163,15 +206,20 @@ mod tests {
             ),
             Ok(None)
         );
-        assert!(
-            judged(403, "pods \"a\" is forbidden", "pods")
-                .unwrap_err()
-                .contains("pods/proxy")
+        assert_eq!(
+            judged(403, "pods \"a\" is forbidden", "pods"),
+            Err(NotDialled::Forbidden)
         );
+        let denial = "admission webhook \"a\" denied the request";
+        assert_eq!(
+            judged(403, denial, ""),
+            Err(NotDialled::Denied(denial.into()))
+        );
+        assert!(judge(StatusCode::BAD_GATEWAY, false, "<html>").is_err());
         assert!(judged(404, "pods \"a\" not found", "pods").is_err());
         assert!(judged(500, "Internal error occurred: failed calling webhook", "").is_err());
         assert_eq!(
-            judge(StatusCode::SERVICE_UNAVAILABLE, "warming up"),
+            judge(StatusCode::SERVICE_UNAVAILABLE, true, "warming up"),
             Ok(None)
         );
     }

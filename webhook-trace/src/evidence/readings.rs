@@ -21,10 +21,10 @@ use crate::{
 /// Below this, a difference between two clocks cannot be told from the time that a request takes.
 const SKEW: SignedDuration = SignedDuration::from_millis(250);
 
-pub async fn within<T>(patience: Duration, read: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(patience, read)
+pub async fn within<T>(time_limit: Duration, read: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(time_limit, read)
         .await
-        .unwrap_or_else(|_| Err(anyhow!("no answer in {:.1} s", patience.as_secs_f32())))
+        .unwrap_or_else(|_| Err(anyhow!("no answer in {:.1} s", time_limit.as_secs_f32())))
 }
 
 /// A first word with each agent, which finds the silent ones while other sources are waited for.
@@ -36,8 +36,8 @@ pub struct RollCall {
     pub missing: BTreeMap<String, String>,
 }
 
-pub async fn call_roll(agents: &[Agent], name: Option<&str>, patience: Duration) -> RollCall {
-    let answers = ask_all_within(patience, agents, async |agent, left| {
+pub async fn call_roll(agents: &[Agent], name: Option<&str>, time_limit: Duration) -> RollCall {
+    let answers = ask_all_within(time_limit, agents, async |agent, left| {
         let status = within(left, agent.status(name)).await?;
         Ok((Timestamp::now(), status))
     });
@@ -58,10 +58,12 @@ pub async fn call_roll(agents: &[Agent], name: Option<&str>, patience: Duration)
 pub async fn read(
     agents: &[Agent],
     query: &Query,
-    patience: Duration,
+    time_limit: Duration,
 ) -> (Vec<(Agent, AgentEvidence)>, BTreeMap<String, String>) {
     let (mut answers, mut missing) = (Vec::<(Agent, AgentEvidence)>::new(), BTreeMap::new());
-    let reads = ask_all_within(patience, agents, |agent, left| read_one(agent, query, left));
+    let reads = ask_all_within(time_limit, agents, |agent, left| {
+        read_one(agent, query, left)
+    });
     for (agent, answer) in agents.iter().zip(reads.await) {
         match answer {
             // Two agents on a node would have every connection counted twice.
@@ -80,9 +82,9 @@ pub async fn read(
 pub async fn read_one(
     agent: &Agent,
     query: &Query,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<(AgentEvidence, String)> {
-    within(patience, read_patiently(agent, query)).await
+    within(time_limit, read_patiently(agent, query)).await
 }
 
 async fn read_patiently(agent: &Agent, query: &Query) -> Result<(AgentEvidence, String)> {

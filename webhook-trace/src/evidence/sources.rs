@@ -6,12 +6,13 @@ use tokio::time::timeout;
 use super::{
     Question,
     agents::{Agent, AgentOptions, Finder, Scope},
-    api::{Api, PATIENCE},
+    api::{Api, SOURCE_TIMEOUT},
+    counters,
     objects::{self, Objects},
 };
 use crate::{
     cluster::KubeOptions,
-    model::{ClusterFacts, EVIDENCE_VERSION, Evidence},
+    model::{ClusterFacts, EVIDENCE_VERSION, Evidence, Replica},
 };
 
 pub struct Sources {
@@ -26,10 +27,14 @@ impl Sources {
     pub async fn new(kube: &KubeOptions, agents: &AgentOptions) -> Self {
         let file = kube.kubeconfig.iter();
         let file = file.map(|file| format!("--kubeconfig={}", file.display()));
-        let context = kube.context.iter().map(|name| format!("--context={name}"));
-        let client = kube.client().await;
+        let (api, context) = match kube.client_and_context().await {
+            Ok((client, context)) => (Ok(Api::new(client)), context),
+            Err(error) => (Err(format!("{error:#}")), kube.context.clone()),
+        };
+        // The current context may be another by the time that a command is pasted.
+        let context = context.map(|name| format!("--context={name}"));
         Self {
-            api: client.map(Api::new).map_err(|error| format!("{error:#}")),
+            api,
             agents: agents.clone(),
             kubectl_flags: file.chain(context).collect(),
         }
@@ -53,8 +58,15 @@ impl Sources {
 
     pub(super) async fn objects(&self, question: &Question) -> Result<Objects, String> {
         let api = self.api.as_ref().map_err(String::clone)?;
-        let objects = Box::pin(objects::read(api, question, &self.agents.namespace)).await;
+        let objects = Box::pin(objects::read(api, question)).await;
         objects.map_err(|why| format!("cannot read from the API server: {why}"))
+    }
+
+    /// Adds a reading of the API servers' counters, if they can be read.
+    pub async fn count(&self, replicas: &mut Vec<Replica>, expected: usize) {
+        if let Ok(api) = &self.api {
+            let _ = counters::look(api, replicas, expected).await;
+        }
     }
 
     /// `api` is unset where it is known not to answer. The error is a blind spot.
@@ -71,7 +83,7 @@ impl Sources {
             },
             None => return Ok(Vec::new()),
         };
-        match timeout(PATIENCE, finder.find(scope)).await {
+        match timeout(SOURCE_TIMEOUT, finder.find(scope)).await {
             Ok(agents) => agents.map_err(|why| format!("The agents: {why:#}")),
             Err(_) => Err("The agents: their pods were not listed in time".to_owned()),
         }

@@ -88,6 +88,12 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// An address that was reused by another pod is another endpoint.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.address == other.address
+            && (self.pod.is_none() || other.pod.is_none() || self.pod == other.pod)
+    }
+
     /// An address that no Kubernetes object says anything about.
     pub fn bare(address: SocketAddr) -> Self {
         Self {

@@ -25,7 +25,11 @@ pub struct Reading {
 
 impl Reading {
     pub fn key(kind: &WebhookKind, name: &str) -> String {
-        format!("{kind}/{name}")
+        match kind {
+            // The API server counts all conversion webhooks together.
+            WebhookKind::Conversion => kind.to_string(),
+            _ => format!("{kind}/{name}"),
+        }
     }
 
     pub fn of(&self, webhook: &Webhook) -> Option<&CallCounts> {

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentStatus, Backend, BackendLoss, Change, ClusterFacts, Event, LossReason, PodFacts,
+    AgentStatus, Backend, BackendLoss, Change, ClusterFacts, Endpoint, Event, LossReason, PodFacts,
     PolicyFacts, Reason, Replica, ServedChain, ServiceLookup, WebhookSpec,
 };
 
@@ -57,6 +57,14 @@ pub struct BackendEvidence {
 }
 
 impl BackendEvidence {
+    /// Whether the path probe dials this endpoint: it takes a pod's primary address.
+    pub fn is_probed_at_own_address(&self, endpoint: &Endpoint) -> bool {
+        let mut pods = self.pods.iter().flatten();
+        let pod = pods.find(|pod| Some(&pod.name) == endpoint.pod.as_ref());
+        let primary = pod.and_then(|pod| pod.addresses.first());
+        primary.is_none_or(|ip| ip.is_ipv4() == endpoint.address.is_ipv4())
+    }
+
     pub fn new(backend: Backend, known_from: KnownFrom) -> Self {
         Self {
             backend,

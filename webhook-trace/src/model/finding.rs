@@ -1,13 +1,13 @@
 //! What all the evidence says.
 
-use std::net::SocketAddr;
+use std::{fmt, net::SocketAddr};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Webhook, names::open_enum};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Diagnosis {
     pub version: u32,
     /// Worst first.
@@ -22,7 +22,7 @@ impl Diagnosis {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct BackendDiagnosis {
     pub backend: String,
     pub webhooks: Vec<Webhook>,
@@ -35,7 +35,7 @@ pub struct BackendDiagnosis {
     pub blind_spots: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct EndpointDiagnosis {
     pub address: SocketAddr,
     pub pod: Option<String>,
@@ -43,33 +43,61 @@ pub struct EndpointDiagnosis {
     pub ready: bool,
     pub status: Status,
     pub cause: Option<Cause>,
+    /// It failed, other endpoints have worked since, and it was not called again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub not_retried: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub cause: Cause,
     pub basis: Basis,
     pub summary: String,
     pub evidence: Vec<Clue>,
-    /// Steps in order. See [`is_command`].
-    pub fix: Vec<String>,
+    /// In order.
+    pub fix: Vec<FixStep>,
     /// Given where the order of things is the cause.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<Moment>,
+    /// Other causes that the evidence does not rule out, the likeliest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub alternatives: Vec<Alternative>,
+    /// Where calls break, if at one place.
+    #[serde(skip)]
+    pub hop: Option<Hop>,
 }
 
-/// Whether a step of a fix is a whole shell command. The others are sentences.
-pub fn is_command(step: &str) -> bool {
-    step.starts_with("kubectl ") || step.starts_with("webhook-trace ")
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum FixStep {
+    Sentence(String),
+    /// A whole shell command. It begins with `kubectl` or `webhook-trace`, as no sentence does.
+    Command(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg(test)]
+impl FixStep {
+    pub fn command(&self) -> Option<&str> {
+        match self {
+            Self::Command(command) => Some(command),
+            Self::Sentence(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Alternative {
+    pub cause: Cause,
+    pub summary: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Clue {
     pub basis: Basis,
     pub text: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Moment {
     pub time: Timestamp,
     pub text: String,
@@ -99,40 +127,28 @@ impl Status {
     }
 }
 
-open_enum!(
-    /// `docs/causes.md` has a section for each.
-    Cause {
-        BootstrapDeadlock = "bootstrap_deadlock",
-        ServiceMissing = "service_missing",
-        ServicePortMissing = "service_port_missing",
-        NoReadyEndpoints = "no_ready_endpoints",
-        SelectorTooBroad = "selector_too_broad",
-        StaleEndpoint = "stale_endpoint",
-        ReadyBeforeListening = "ready_before_listening",
-        ListeningOnLoopback = "listening_on_loopback",
-        WrongTargetPort = "wrong_target_port",
-        NotListening = "not_listening",
-        AcceptQueueFull = "accept_queue_full",
-        DroppedOnCallerNode = "dropped_on_caller_node",
-        DroppedOnWebhookNode = "dropped_on_webhook_node",
-        DroppedInNetwork = "dropped_in_network",
-        ReplyDropped = "reply_dropped",
-        MtuBlackhole = "mtu_blackhole",
-        TlsInterrupted = "tls_interrupted",
-        TlsStalled = "tls_stalled",
-        TlsIncompatible = "tls_incompatible",
-        NotTls = "not_tls",
-        ClientCertRequired = "client_cert_required",
-        CertUntrusted = "cert_untrusted",
-        CertExpired = "cert_expired",
-        CertNameMismatch = "cert_name_mismatch",
-        HandlerSlow = "handler_slow",
-        HandlerAborted = "handler_aborted",
-        HandlerError = "handler_error",
-        ProxyDetour = "proxy_detour",
-        TunnelDown = "tunnel_down",
-        EndpointUnroutable = "endpoint_unroutable",
-        NameUnresolved = "name_unresolved",
-        Unexplained = "unexplained",
+/// The name of a cause. Each rule has its own, and `docs/causes.md` a section for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Cause(pub &'static str);
+
+impl Cause {
+    pub fn as_str(self) -> &'static str {
+        self.0
     }
-);
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.0)
+    }
+}
+
+/// A place on the way from the API server to the pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hop {
+    Caller,
+    CallerNode,
+    Network,
+    WebhookNode,
+    Pod,
+}

@@ -27,13 +27,13 @@ pub use self::{
         PathProbe, Subject,
     },
     finding::{
-        BackendDiagnosis, Basis, Cause, Clue, Diagnosis, EndpointDiagnosis, Finding, Moment,
-        Status, is_command,
+        Alternative, BackendDiagnosis, Basis, Cause, Clue, Diagnosis, EndpointDiagnosis, Finding,
+        FixStep, Hop, Moment, Status,
     },
     names::{CallerKind, Outcome, OutcomeResult, Side, Stage, WebhookKind},
     objects::{
-        ClusterFacts, Labels, PodFacts, PolicyFacts, ProxySettings, ServiceFacts, ServiceLookup,
-        WebhookSpec,
+        Availability, ClusterFacts, Labels, PodFacts, PolicyFacts, ProxySettings, ServiceFacts,
+        ServiceLookup, WebhookSpec,
     },
     status::{
         AgentStatus, Answers, BackendLoss, BackendStatus, Counts, EndpointStatus, Hook,

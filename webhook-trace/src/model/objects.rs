@@ -4,7 +4,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
 };
 
 use jiff::Timestamp;
@@ -14,7 +14,7 @@ use k8s_openapi::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{CaBundle, Webhook, WebhookKind};
+use super::{CaBundle, Reason, Webhook, WebhookKind};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -36,6 +36,18 @@ pub struct WebhookSpec {
     /// `matchPolicy: Exact`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exact_versions: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub availability: Option<Availability>,
+}
+
+/// An APIService's `Available` condition: the API server's own verdict.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Availability {
+    pub since: Option<Timestamp>,
+    /// Unset while it is available.
+    pub failure: Option<Reason>,
+    /// What the API server's check dialled.
+    pub address: Option<SocketAddr>,
 }
 
 impl WebhookSpec {
@@ -44,6 +56,11 @@ impl WebhookSpec {
             self.webhook.kind,
             WebhookKind::Mutating | WebhookKind::Validating
         )
+    }
+
+    /// The API server's verdict on an APIService.
+    pub fn is_available(&self) -> Option<bool> {
+        Some(self.availability.as_ref()?.failure.is_none())
     }
 
     pub fn fails_open(&self) -> bool {
@@ -91,6 +108,7 @@ pub struct PodFacts {
     /// Without tags.
     pub images: BTreeSet<String>,
     pub node: Option<String>,
+    /// The primary first.
     pub addresses: Vec<IpAddr>,
     pub host_network: bool,
     /// It has a runtime class, and so perhaps a kernel of its own.
@@ -103,6 +121,13 @@ pub struct PodFacts {
     pub restarts: u32,
     /// Why a container last ended, such as `OOMKilled`.
     pub last_exit: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_exit_code: Option<i32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_exit_at: Option<Timestamp>,
+    /// When that container started again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarted_at: Option<Timestamp>,
     /// Declared ports, with their names.
     pub ports: Vec<(u16, String)>,
     pub readiness_ports: Vec<u16>,
@@ -125,12 +150,12 @@ pub struct ClusterFacts {
     pub proxy: Option<ProxySettings>,
     /// Nodes with a pod that dials for the API server, as konnectivity's do.
     pub tunnel_nodes: BTreeSet<String>,
-    /// Whether each node with an endpoint is Ready. One that does not exist is not.
+    /// Whether each node with an endpoint or a pod is Ready. One that does not exist is not.
     pub nodes_ready: BTreeMap<String, bool>,
     pub namespaces: BTreeMap<String, Labels>,
     /// One pod of each network plugin that was recognised.
     pub network_pods: Vec<PodFacts>,
-    /// One pod of the agent's DaemonSet.
+    /// One pod of the agent's DaemonSet. Only earlier releases filled it in.
     pub agent_pod: Option<PodFacts>,
     /// One of the pods that dial for the API server.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,6 +163,9 @@ pub struct ClusterFacts {
     /// The API server's, such as `v1.31.4-eks-2d5f260`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+    /// `--enable-aggregator-routing`, where the API server's pod shows its flags.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub aggregator_routing: Option<bool>,
 }
 
 impl ClusterFacts {

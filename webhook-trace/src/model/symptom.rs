@@ -8,6 +8,8 @@ pub enum Symptom {
     ServiceMissing,
     PortMissing,
     NoEndpoints,
+    /// The API server cannot dial this kind of Service.
+    Unusable,
     UnreadableCaBundle,
     Unresolved,
     Proxy,
@@ -30,6 +32,7 @@ pub enum Symptom {
     CertUntrusted,
     CertExpired,
     CertNameMismatch,
+    CertUnacceptable,
     RequestUnacked,
     RequestTimeout,
     RequestAborted,
@@ -51,7 +54,11 @@ impl Symptom {
     pub fn is_certificate(self) -> bool {
         matches!(
             self,
-            Self::CertRejected | Self::CertUntrusted | Self::CertExpired | Self::CertNameMismatch
+            Self::CertRejected
+                | Self::CertUntrusted
+                | Self::CertExpired
+                | Self::CertNameMismatch
+                | Self::CertUnacceptable
         )
     }
 
@@ -63,6 +70,14 @@ impl Symptom {
                 | Self::TlsTimeout
                 | Self::RequestUnacked
                 | Self::RequestTimeout
+        )
+    }
+
+    /// No connection was made.
+    pub fn is_dial(self) -> bool {
+        matches!(
+            self,
+            Self::Refused | Self::Unreachable | Self::Discarded | Self::DialTimeout
         )
     }
 
@@ -86,6 +101,8 @@ impl Symptom {
             Self::HandshakeFailure => {
                 matches!(seen, Self::TlsIncompatible | Self::ClientCertRequired)
             }
+            // Go gives the flaws of a chain as a mere hint, which is often cut off.
+            Self::CertUntrusted => matches!(seen, Self::CertRejected | Self::CertUnacceptable),
             _ => self.is_certificate() && seen == Self::CertRejected,
         }
     }

@@ -1,31 +1,34 @@
 //! Decides when a webhook really serves: its objects are in place, the API server gets through to
 //! every ready endpoint, and the certificate that they serve would be accepted.
 
+mod calls;
 mod objects;
+mod obstacle;
+mod probes;
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use futures::{StreamExt, join, stream};
+use futures::join;
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
 
 use self::{
-    Obstacle::{Hopeless, Pending},
-    objects::{check_found, check_objects},
+    obstacle::Obstacle::{self, Hopeless, Pending},
+    probes::probe,
 };
 use crate::{
     diagnose::{
-        certificate_defect,
+        facts::{backend::Facts, wire},
         words::{count, list, place},
     },
     evidence::{
         Question, Sources,
         api::Api,
         live::objects::{Followed, follow},
-        path_probe,
+        objects::Objects,
     },
     model::{Backend, BackendEvidence, Endpoint, Evidence},
 };
@@ -41,12 +44,12 @@ pub struct Served {
     pub notes: Vec<String>,
 }
 
-/// Why it is not known to serve.
-enum Obstacle {
-    /// Completes "waiting for".
-    Pending(String),
-    /// No amount of waiting would tell.
-    Hopeless(String),
+/// What one attempt leaves to the next.
+#[derive(Default)]
+struct Memory {
+    /// The pods answered, and something else was in the way.
+    was_held_up: bool,
+    was_defective: bool,
 }
 
 struct Waiter<'a> {
@@ -80,53 +83,69 @@ pub async fn wait(
 impl Waiter<'_> {
     async fn run(&self) -> Result<Served> {
         let _ = self.objects.subscribe().wait_for(Option::is_some).await;
-        let mut was_defective = false;
+        let mut memory = Memory::default();
         loop {
-            match self.attempt(&mut was_defective).await {
+            match self.attempt(&mut memory).await {
                 Ok(served) => return Ok(served),
                 Err(Pending(what)) => (self.progress)(what),
                 Err(Hopeless(why)) => bail!("{why}"),
             }
-            sleep(PAUSE).await;
+            sleep(if memory.was_held_up { POLL } else { PAUSE }).await;
         }
     }
 
-    async fn attempt(&self, was_defective: &mut bool) -> Result<Served, Obstacle> {
-        let api = self
-            .sources
-            .api
-            .as_ref()
-            .map_err(|why| Hopeless(why.clone()))?;
-        let backends = self.backends()?;
-        probe(api, &backends).await?;
-        // A defect that lasts is told once, and not in turns with the hold.
-        let announce = !*was_defective;
-        let (held, notes) = join!(
-            self.hold(api, &backends, announce),
-            self.check_certificates(was_defective)
+    async fn attempt(&self, memory: &mut Memory) -> Result<Served, Obstacle> {
+        let api = (self.sources.api.as_ref()).map_err(|why| Hopeless(why.clone()))?;
+        // An obstacle that lasts is told once, and not in turns with the hold.
+        let announce = !std::mem::take(&mut memory.was_held_up);
+        let objects = self.objects()?;
+        let untested = probe(api, &objects.backends, &objects.cluster).await?;
+        let replicas = objects.cluster.api_server_count();
+        let mut counters = Vec::new();
+        let (held, evidence, ()) = join!(
+            self.hold(api, &objects, announce),
+            self.certificates(),
+            self.sources.count(&mut counters, replicas),
         );
-        let notes = held.and(notes)?;
-        if self.backends()? != backends {
+        let mut evidence = held.and(evidence)?;
+        if !counters.is_empty() {
+            self.sources.count(&mut counters, replicas).await;
+        }
+        evidence.replicas = counters;
+
+        memory.was_held_up = true;
+        let (mut wires, mut notes) = (wire::by_backend(&evidence), Vec::new());
+        for objects in &evidence.backends {
+            let wire = wires
+                .remove(objects.backend.name.as_str())
+                .unwrap_or_default();
+            let facts = Facts::new(&evidence, objects, wire);
+            notes.extend(check_certificates(&facts, &mut memory.was_defective)?);
+            notes.extend(calls::check(&facts, &untested)?);
+        }
+        if essentials(&self.objects()?) != essentials(&objects) {
             return Err(Pending("its endpoints to settle".to_owned()));
         }
         let describe = |facts: &BackendEvidence| {
-            let endpoints = count(ready(&facts.backend).count(), "ready endpoint");
-            format!(
-                "{} serves: the API server reaches its {endpoints}",
-                facts.backend.name
-            )
+            let name = &facts.backend.name;
+            if facts.backend.destination.is_api_server() {
+                return format!("{name} serves: the API in its path answers");
+            }
+            let untested = untested.iter().filter(|it| it.backend == *name).count();
+            match ready(&facts.backend).count() - untested {
+                0 => format!("{name} serves"),
+                reached => format!(
+                    "{name} serves: the API server reaches its {}",
+                    count(reached, "ready endpoint")
+                ),
+            }
         };
-        let backends = backends.iter().map(describe).collect();
+        let backends = objects.backends.iter().map(describe).collect();
         Ok(Served { backends, notes })
     }
 
     /// Goes on probing until `stable` has passed.
-    async fn hold(
-        &self,
-        api: &Api,
-        backends: &[BackendEvidence],
-        announce: bool,
-    ) -> Result<(), Obstacle> {
+    async fn hold(&self, api: &Api, objects: &Objects, announce: bool) -> Result<(), Obstacle> {
         let began = Instant::now();
         if announce && !self.stable.is_zero() {
             let stable = self.stable.as_secs_f64();
@@ -136,42 +155,29 @@ impl Waiter<'_> {
         }
         while let Some(left) = self.stable.checked_sub(began.elapsed()) {
             sleep(left.min(PAUSE)).await;
-            probe(api, backends).await?;
+            probe(api, &objects.backends, &objects.cluster).await?;
         }
         Ok(())
     }
 
-    /// What is called and how, without what may change harmlessly.
-    fn backends(&self) -> Result<Vec<BackendEvidence>, Obstacle> {
-        let followed = self.objects.borrow();
-        let objects = match &*followed {
+    /// The latest, if they are worth a probe.
+    fn objects(&self) -> Result<Objects, Obstacle> {
+        match &*self.objects.borrow() {
             Some(Followed {
                 objects: Err(why), ..
-            }) => return Err(Hopeless(why.clone())),
+            }) => Err(Hopeless(why.clone())),
             Some(Followed {
                 objects: Ok(objects),
                 stale: None,
-            }) => objects,
-            _ => return Err(Pending("the API server to answer".to_owned())),
-        };
-        check_found(objects, self.question.name.as_deref().unwrap_or_default())?;
-        let essentials = objects.backends.iter().map(|facts| {
-            check_objects(facts)?;
-            let mut essential = BackendEvidence::new(facts.backend.clone(), facts.known_from);
-            essential
-                .backend
-                .endpoints
-                .retain(|endpoint| endpoint.ready);
-            essential.specs.clone_from(&facts.specs);
-            Ok(essential)
-        });
-        let mut essentials = essentials.collect::<Result<Vec<_>, _>>()?;
-        essentials.sort_by(|a, b| a.backend.name.cmp(&b.backend.name));
-        Ok(essentials)
+            }) => {
+                objects::check(objects, self.question.name.as_deref().unwrap_or_default())?;
+                Ok(objects.clone())
+            }
+            _ => Err(Pending("the API server to answer".to_owned())),
+        }
     }
 
-    /// Returns what could not be checked. After a defect, only a good certificate will do.
-    async fn check_certificates(&self, was_defective: &mut bool) -> Result<Vec<String>, Obstacle> {
+    async fn certificates(&self) -> Result<Evidence, Obstacle> {
         // An agent may be a moment behind, or busy.
         let mut evidence = self.sources.certificates(self.question).await;
         for _ in 0..2 {
@@ -181,32 +187,44 @@ impl Waiter<'_> {
             sleep(PAUSE).await;
             evidence = self.sources.certificates(self.question).await;
         }
-        let evidence = evidence.map_err(|why| Pending(format!("the API server: {why}")))?;
-        let mut notes = Vec::new();
-        for facts in &evidence.backends {
-            if let Some(defect) = certificate_defect(&evidence, facts) {
-                *was_defective = true;
-                return Err(Pending(format!(
-                    "a certificate that the API server accepts: {defect}"
-                )));
-            }
-            let unchecked = list(unchecked(facts).map(place));
-            let error = facts
-                .certificates
-                .iter()
-                .find_map(|served| served.error.as_deref());
-            let why = error.unwrap_or("no agent on its node was read");
-            match (unchecked.is_empty(), *was_defective) {
-                (true, _) => {}
-                (false, true) => {
-                    return Err(Pending(format!("the certificate of {unchecked}: {why}")));
-                }
-                (false, false) => notes.push(format!(
-                    "the served certificate was not checked for {unchecked}: {why}"
-                )),
-            }
-        }
-        Ok(notes)
+        evidence.map_err(|why| Pending(format!("the API server: {why}")))
+    }
+}
+
+/// What is called and how, without what may change harmlessly.
+fn essentials(objects: &Objects) -> Vec<BackendEvidence> {
+    let essentials = objects.backends.iter().map(|facts| {
+        let mut essential = BackendEvidence::new(facts.backend.clone(), facts.known_from);
+        essential
+            .backend
+            .endpoints
+            .retain(|endpoint| endpoint.ready);
+        essential.specs.clone_from(&facts.specs);
+        essential
+    });
+    let mut essentials: Vec<_> = essentials.collect();
+    essentials.sort_by(|a, b| a.backend.name.cmp(&b.backend.name));
+    essentials
+}
+
+/// Returns what could not be checked. After a defect, only a good certificate will do.
+fn check_certificates(facts: &Facts, was_defective: &mut bool) -> Result<Option<String>, Obstacle> {
+    if let Some(defect) = calls::certificate_defect(facts) {
+        *was_defective = true;
+        return Err(Pending(format!(
+            "a certificate that the API server accepts: {defect}"
+        )));
+    }
+    let unchecked = list(unchecked(facts.objects).map(place));
+    let mut served = facts.objects.certificates.iter();
+    let why = served.find_map(|served| served.error.as_deref());
+    let why = why.unwrap_or("no agent on its node was read");
+    match (unchecked.is_empty(), *was_defective) {
+        (true, _) => Ok(None),
+        (false, true) => Err(Pending(format!("the certificate of {unchecked}: {why}"))),
+        (false, false) => Ok(Some(format!(
+            "the served certificate was not checked for {unchecked}: {why}"
+        ))),
     }
 }
 
@@ -217,7 +235,8 @@ fn ready(backend: &Backend) -> impl Iterator<Item = &Endpoint> {
 fn unchecked(facts: &BackendEvidence) -> impl Iterator<Item = &Endpoint> {
     ready(&facts.backend).filter(|endpoint| {
         let mut served = facts.certificates.iter();
-        !served.any(|served| served.endpoint == endpoint.address && served.error.is_none())
+        endpoint.pod.is_some()
+            && !served.any(|served| served.endpoint == endpoint.address && served.error.is_none())
     })
 }
 
@@ -230,27 +249,4 @@ fn could_tell_more(evidence: &Evidence) -> bool {
             .flat_map(unchecked)
             .next()
             .is_some()
-}
-
-/// Has the API server dial every ready endpoint.
-async fn probe(api: &Api, backends: &[BackendEvidence]) -> Result<(), Obstacle> {
-    let probes = backends.iter().flat_map(|facts| {
-        ready(&facts.backend).map(async |endpoint| {
-            let why = match path_probe::probe_one(api, &facts.backend, endpoint).await {
-                Ok(probe) => probe.failure.map(|reason| reason.text),
-                Err(why) if why == path_probe::FORBIDDEN => {
-                    return Err(Hopeless(format!("the path probe is {why}")));
-                }
-                Err(why) => Some(why),
-            };
-            why.map_or(Ok(()), |why| {
-                Err(Pending(format!("{} to answer: {why}", place(endpoint))))
-            })
-        })
-    });
-    let results: Vec<_> = stream::iter(probes)
-        .buffered(path_probe::AT_ONCE)
-        .collect()
-        .await;
-    results.into_iter().collect()
 }

@@ -2,80 +2,96 @@
 
 use jiff::Timestamp;
 
-use super::{
-    Obstacle::{self, Hopeless, Pending},
-    ready,
-};
+use super::obstacle::Obstacle::{self, Hopeless, Pending};
 use crate::{
-    evidence::objects::{Objects, is_forbidden},
-    model::{BackendEvidence, CaBundle, Destination, ServiceLookup},
+    diagnose::facts::certificates::{Defect, bundle_defect},
+    evidence::objects::{
+        Objects,
+        gap::{Gap, Part},
+    },
+    model::{BackendEvidence, Destination, ServiceLookup},
 };
 
-/// A source that could not be read is worth another try, unless it is forbidden.
-fn unread(spots: &[String]) -> Obstacle {
-    match spots.iter().find(|spot| is_forbidden(spot)) {
-        Some(spot) => Hopeless(format!("cannot read what it takes. {spot}")),
-        None => Pending("the API server to answer".to_owned()),
+/// What could not be read is worth another try, unless it is forbidden.
+fn check_read(objects: &Objects, is_needed: impl Fn(&Gap) -> bool) -> Result<(), Obstacle> {
+    let gaps = objects.gaps.iter().filter(|gap| is_needed(gap));
+    match gaps.max_by_key(|gap| gap.is_forbidden()) {
+        Some(gap) if gap.is_forbidden() => {
+            Err(Hopeless(format!("cannot read what it takes. {gap}")))
+        }
+        Some(_) => Err(Pending("the API server to answer".to_owned())),
+        None => Ok(()),
     }
 }
 
-pub(super) fn check_found(objects: &Objects, name: &str) -> Result<(), Obstacle> {
-    let is_essential = |spot: &&String| spot.contains("webhook configurations");
-    let essential: Vec<_> = objects
-        .blind_spots
-        .iter()
-        .filter(is_essential)
-        .cloned()
-        .collect();
-    if !essential.is_empty() {
-        Err(unread(&essential))
-    } else if objects.backends.is_empty() {
-        Err(Pending(format!(
+pub fn check(objects: &Objects, name: &str) -> Result<(), Obstacle> {
+    check_read(objects, |gap| {
+        matches!(gap.part, Part::Mutating | Part::Validating)
+    })?;
+    if objects.backends.is_empty() {
+        return Err(Pending(format!(
             "a webhook, configuration or backend named {name:?} to exist"
-        )))
-    } else {
-        Ok(())
+        )));
     }
+    check_read(objects, |gap| {
+        matches!(gap.part, Part::Service | Part::EndpointSlices)
+    })?;
+    objects
+        .backends
+        .iter()
+        .try_for_each(|facts| match (check_service(facts), bundle(facts)) {
+            (Err(Hopeless(why)), _) => Err(Hopeless(why)),
+            // Calls that work can show that an empty bundle will do.
+            (Ok(()), None | Some((Defect::NoBundle, _))) => Ok(()),
+            (_, Some((_, lack))) | (Err(Pending(lack)), None) => Err(Pending(lack)),
+        })
 }
 
-pub(super) fn check_objects(facts: &BackendEvidence) -> Result<(), Obstacle> {
-    let name = &facts.backend.name;
+/// The first defect of a `caBundle`, and what is then waited for.
+pub fn bundle(facts: &BackendEvidence) -> Option<(Defect, String)> {
+    let defects = facts.specs.iter().filter_map(|spec| {
+        let defect = bundle_defect(
+            &spec.ca_bundle,
+            &facts.backend.destination,
+            Timestamp::now(),
+        )?;
+        let lack = match defect {
+            Defect::NoBundle => "a caBundle",
+            Defect::AuthorityOutOfDate => "a caBundle that has not expired",
+            _ => "a caBundle that holds a PEM certificate",
+        };
+        Some((defect, format!("{} to have {lack}", spec.webhook.name)))
+    });
+    defects.min_by_key(|(defect, _)| *defect == Defect::NoBundle)
+}
+
+fn check_service(facts: &BackendEvidence) -> Result<(), Obstacle> {
+    let (name, destination) = (&facts.backend.name, &facts.backend.destination);
     let no_pods = || {
         Hopeless(format!(
             "{name} does not lead to pods, and the path probe can reach nothing else"
         ))
     };
-    let Destination::Service { port, .. } = facts.backend.destination else {
+    let Destination::Service { port, .. } = destination else {
         return Err(no_pods());
     };
-    for spec in &facts.specs {
-        let lack = match &spec.ca_bundle {
-            CaBundle::Empty => "a caBundle",
-            CaBundle::Unreadable => "a caBundle that holds a PEM certificate",
-            CaBundle::Certificates(roots)
-                if !roots.iter().any(|root| root.is_valid_at(Timestamp::now())) =>
-            {
-                "a caBundle that has not expired"
-            }
-            CaBundle::Certificates(_) | CaBundle::NotChecked => continue,
-        };
-        return Err(Pending(format!("{} to have {lack}", spec.webhook.name)));
-    }
-    let service = match &facts.service {
-        ServiceLookup::Missing => return Err(Pending(format!("the Service of {name} to exist"))),
-        ServiceLookup::Found(service) if service.external_name.is_some() => return Err(no_pods()),
-        ServiceLookup::Found(service) if service.endpoints_known => service,
-        _ => return Err(unread(&facts.blind_spots)),
-    };
-    if !service.ports.iter().any(|(served, _)| *served == port) {
-        Err(Pending(format!(
-            "the Service of {name} to have port {port}"
-        )))
-    } else if ready(&facts.backend).next().is_none() {
-        Err(Pending(format!("{name} to have a ready endpoint")))
-    } else if ready(&facts.backend).any(|endpoint| endpoint.pod.is_none()) {
-        Err(no_pods())
-    } else {
-        Ok(())
+    let mut ready = facts
+        .backend
+        .endpoints
+        .iter()
+        .filter(|at| at.ready)
+        .peekable();
+    match &facts.service {
+        _ if destination.is_api_server() => Ok(()),
+        ServiceLookup::Found(service) if service.external_name.is_some() => Err(no_pods()),
+        ServiceLookup::Found(service) if !service.ports.iter().any(|it| it.0 == *port) => Err(
+            Pending(format!("the Service of {name} to have port {port}")),
+        ),
+        ServiceLookup::Found(_) if ready.peek().is_none() => {
+            Err(Pending(format!("{name} to have a ready endpoint")))
+        }
+        ServiceLookup::Found(_) if ready.any(|at| at.pod.is_none()) => Err(no_pods()),
+        ServiceLookup::Found(_) => Ok(()),
+        _ => Err(Pending(format!("the Service of {name} to exist"))),
     }
 }

@@ -1,8 +1,8 @@
 //! A diagnosis for pasting into an issue.
 
-use super::{NO_WEBHOOKS, by_interest, common_blind_spots, endpoints, webhooks};
+use super::{NO_WEBHOOKS, alternatives, by_interest, common_blind_spots, endpoints, webhooks};
 use crate::{
-    model::{BackendDiagnosis, Diagnosis, Finding, is_command},
+    model::{BackendDiagnosis, Diagnosis, Finding, FixStep},
     text::escape,
 };
 
@@ -74,13 +74,11 @@ fn finding(finding: &Finding) -> Vec<String> {
         .map(|moment| [format!("{:.3}", moment.time), moment.text.clone()]);
     blocks.extend(table(["Time", "Event"], moments));
     blocks.push("**Fix**".to_owned());
-    blocks.extend(finding.fix.iter().map(|step| {
-        if is_command(step) {
-            fenced(step)
-        } else {
-            plain(step)
-        }
+    blocks.extend(finding.fix.iter().map(|step| match step {
+        FixStep::Command(command) => fenced(command),
+        FixStep::Sentence(sentence) => plain(sentence),
     }));
+    blocks.extend(section("Or else", alternatives(finding)));
     blocks
 }
 

@@ -6,7 +6,7 @@ pub mod markdown;
 mod tests;
 pub mod text;
 
-use crate::model::{BackendDiagnosis, Diagnosis};
+use crate::model::{BackendDiagnosis, Diagnosis, Finding};
 
 /// The backends to tell of in full, and those that get a line each.
 fn by_interest(diagnosis: &Diagnosis) -> (Vec<&BackendDiagnosis>, Vec<&BackendDiagnosis>) {
@@ -65,6 +65,7 @@ fn endpoints(backend: &BackendDiagnosis) -> Vec<[String; 4]> {
             .cause
             .iter()
             .map(ToString::to_string)
+            .chain(endpoint.not_retried.then(|| "not called since".to_owned()))
             .chain((!endpoint.ready).then(|| "gone or not ready".to_owned()));
         [
             endpoint.status.to_string(),
@@ -83,4 +84,9 @@ fn endpoints(backend: &BackendDiagnosis) -> Vec<[String; 4]> {
         ]
     }))
     .collect()
+}
+
+fn alternatives(finding: &Finding) -> impl Iterator<Item = String> {
+    let all = finding.alternatives.iter();
+    all.map(|other| format!("{}: {}", other.cause, other.summary))
 }

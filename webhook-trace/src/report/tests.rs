@@ -18,7 +18,9 @@ fn text_from_outside_stays_text() {
     let backend = &mut diagnosis.backends[0];
     backend.backend.push_str(odd);
     backend.findings[0].summary.push_str(odd);
-    backend.findings[0].fix.push(format!("kubectl ```{odd}"));
+    backend.findings[0]
+        .fix
+        .push(crate::model::FixStep::Command(format!("kubectl ```{odd}")));
     backend.blind_spots.push(odd.to_owned());
 
     let (text, markdown) = (

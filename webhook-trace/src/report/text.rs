@@ -1,8 +1,8 @@
 //! A diagnosis for a terminal.
 
-use super::{NO_WEBHOOKS, by_interest, common_blind_spots, endpoints, webhooks};
+use super::{NO_WEBHOOKS, alternatives, by_interest, common_blind_spots, endpoints, webhooks};
 use crate::{
-    model::{BackendDiagnosis, Basis, Diagnosis, Finding, Status, is_command},
+    model::{BackendDiagnosis, Basis, Diagnosis, Finding, FixStep, Status},
     text::escape,
 };
 
@@ -131,13 +131,13 @@ impl Page {
         }
         for (index, step) in finding.fix.iter().enumerate() {
             let label = if index == 0 { "Fix" } else { "" };
-            if is_command(step) {
+            match step {
                 // Never wrapped, so that it can be copied.
-                self.line(label, &format!("  {}", escape(step)));
-            } else {
-                self.wrapped(label, "- ", step);
+                FixStep::Command(command) => self.line(label, &format!("  {}", escape(command))),
+                FixStep::Sentence(sentence) => self.wrapped(label, "- ", sentence),
             }
         }
+        self.section("Or else", alternatives(finding));
     }
 
     fn endpoints(&mut self, backend: &BackendDiagnosis) {

@@ -38,8 +38,16 @@ fn refusals() -> Vec<Scenario> {
             server.clone().listening(Listen::OnLoopback),
         )
         .cause("listening_on_loopback"),
-        refused("wrong-target-port", server.listening(Listen::OnPort(8443)))
-            .cause("wrong_target_port"),
+        refused(
+            "wrong-target-port",
+            server.clone().listening(Listen::OnPort(10443)),
+        )
+        .cause("wrong_target_port"),
+        refused(
+            "only-metrics-port-listens",
+            server.listening(Listen::OnPort(8443)),
+        )
+        .cause("not_listening"),
     ]
 }
 

@@ -10,15 +10,17 @@ use crate::scenario::{EVERY_NETWORK, Mode, Scenario};
 use crate::workload::{Certificate, Stack, Tls};
 
 pub fn scenarios() -> Vec<Scenario> {
-    let serving = |certificate| Tls {
+    [handshakes(), certificates()].concat()
+}
+
+fn serving(certificate: Certificate) -> Tls {
+    Tls {
         certificate,
         ..Tls::default()
-    };
-    let rejected = |name, certificate| {
-        Scenario::new(name)
-            .running(serving(certificate))
-            .both_sides("tls_cert_rejected")
-    };
+    }
+}
+
+fn handshakes() -> Vec<Scenario> {
     // The API server closes a stalled handshake after 10 s, which must not count again.
     let stalls = |name| {
         Scenario::new(name)
@@ -68,6 +70,16 @@ pub fn scenarios() -> Vec<Scenario> {
             .cause("mtu_blackhole")
             .running(serving(Certificate::Large))
             .fault(Fault::MtuHoleFromWebhook),
+    ]
+}
+
+fn certificates() -> Vec<Scenario> {
+    let rejected = |name, certificate| {
+        Scenario::new(name)
+            .running(serving(certificate))
+            .both_sides("tls_cert_rejected")
+    };
+    vec![
         rejected("wrong-ca-bundle", Certificate::Untrusted)
             .cause("cert_untrusted")
             .error(UNKNOWN_AUTHORITY)
@@ -78,5 +90,20 @@ pub fn scenarios() -> Vec<Scenario> {
         rejected("wrong-name", Certificate::WrongName)
             .cause("cert_name_mismatch")
             .error("x509: certificate is valid for webhook.elsewhere.svc, not"),
+        rejected("certificate-for-clients", Certificate::ForClients)
+            .cause("cert_unacceptable")
+            .error("x509: certificate specifies an incompatible key usage"),
+        rejected("kubelet-answers", Certificate::OfNode)
+            .setup(|setup| setup.pods[0].port = 10250)
+            .cause("wrong_server")
+            .error("x509: certificate is valid for worker1, not"),
+        Scenario::new("no-certificate")
+            .cause("no_certificate")
+            .running(Tls {
+                stack: Stack::Go,
+                ..serving(Certificate::Missing)
+            })
+            .error("remote error: tls: unrecognized name")
+            .both_sides("tls_alert"),
     ]
 }

@@ -1,348 +1,400 @@
-//! The API server rejects the certificate. The wire hides why, so the served chain is checked as
-//! Go checks it: the date, then the name, then the signatures.
+//! The API server rejects the certificate. The wire hides why, so the served chain is checked.
 
-use jiff::Timestamp;
-use x509_parser::error::X509Error;
-
-use super::{Account, Group, Rule};
-use crate::{
-    diagnose::{
-        case::Case,
-        failure::{Failure, Source},
-        words::{date, list, observed},
-    },
-    model::{Basis, CaBundle, Cause, Certificate, Clue, Endpoint, Outcome, Symptom, WebhookSpec},
+use super::{
+    explanation::Explanation,
+    rule::{Claim, Entry, Rule, Section, Specificity},
+    scope::Scope,
+    shared::chain::{self, Chain},
 };
-
-/// Longer chains do not occur, and a served one may be a loop.
-const LONGEST_CHAIN: usize = 6;
-
-fn served<'a>(case: &Case<'a>, endpoint: &Endpoint) -> Option<&'a [Certificate]> {
-    let served = case
-        .facts
-        .certificates
-        .iter()
-        .find(|served| served.endpoint == endpoint.address)?;
-    (!served.chain.is_empty() && !case.is_gone(endpoint)).then_some(&served.chain)
-}
-
-pub fn is_in_question(case: &Case) -> bool {
-    case.wire
-        .events
-        .iter()
-        .any(|event| event.outcome == Outcome::TlsCertRejected)
-        || case
-            .facts
-            .errors
-            .iter()
-            .any(|error| error.reason.symptom.is_certificate())
-}
-
-fn is_for(certificate: &Certificate, host: &str) -> bool {
-    let parent = host.split_once('.').map(|(_, parent)| parent);
-    certificate
-        .names
-        .iter()
-        .any(|name| match name.strip_prefix("*.") {
-            Some(domain) => parent.is_some_and(|parent| parent.eq_ignore_ascii_case(domain)),
-            None => name.eq_ignore_ascii_case(host),
-        })
-}
-
-/// An algorithm that we cannot verify gets the benefit of the doubt.
-fn signed(certificate: &Certificate, by: &Certificate) -> bool {
-    let parse = x509_parser::parse_x509_certificate;
-    let (Ok((_, child)), Ok((_, parent))) = (parse(&certificate.der.0), parse(&by.der.0)) else {
-        return false;
-    };
-    let may_sign = parent.is_ca() || parent.version().0 < 2;
-    let verdict = || child.verify_signature(Some(parent.public_key()));
-    certificate.issuer == by.subject
-        && may_sign
-        && matches!(
-            verdict(),
-            Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm)
-        )
-}
-
-/// Whether the chain leads to one of `roots`, through certificates that `usable` allows.
-fn is_anchored(
-    chain: &[Certificate],
-    roots: &[Certificate],
-    usable: impl Fn(&Certificate) -> bool,
-) -> bool {
-    let mut reached = vec![&chain[0]];
-    for _ in 0..LONGEST_CHAIN {
-        let is_root_of = |root: &Certificate| {
-            usable(root)
-                && reached
-                    .iter()
-                    .any(|link| link.der == root.der || signed(link, root))
-        };
-        if roots.iter().any(is_root_of) {
-            return true;
-        }
-        reached = chain[1..]
-            .iter()
-            .filter(|parent| usable(parent) && reached.iter().any(|link| signed(link, parent)))
-            .collect();
-    }
-    false
-}
-
-/// What one webhook's `caBundle` makes of the chain.
-fn distrust(
-    case: &Case,
-    gate: &WebhookSpec,
-    chain: &[Certificate],
-    now: Timestamp,
-) -> Option<Symptom> {
-    match &gate.ca_bundle {
-        CaBundle::NotChecked => None,
-        // No public authority issues a certificate for a name in `.svc`.
-        CaBundle::Empty => case.service_name().map(|_| Symptom::CertUntrusted),
-        CaBundle::Certificates(roots)
-            if is_anchored(chain, roots, |link| link.is_valid_at(now)) =>
-        {
-            None
-        }
-        CaBundle::Certificates(roots) if is_anchored(chain, roots, |_| true) => {
-            Some(Symptom::CertExpired)
-        }
-        CaBundle::Unreadable | CaBundle::Certificates(_) => Some(Symptom::CertUntrusted),
-    }
-}
-
-/// In the order in which the API server would meet them.
-fn defects(case: &Case, chain: &[Certificate]) -> Vec<Symptom> {
-    let gates = &case.facts.specs;
-    if !gates.is_empty()
-        && gates
-            .iter()
-            .all(|gate| gate.ca_bundle == CaBundle::NotChecked)
-    {
-        return Vec::new();
-    }
-    let is_misnamed = case
-        .backend
-        .destination
-        .server_name()
-        .is_some_and(|host| !is_for(&chain[0], &host));
-    let defects = [
-        (!chain[0].is_valid_at(case.now())).then_some(Symptom::CertExpired),
-        is_misnamed.then_some(Symptom::CertNameMismatch),
-        gates
-            .iter()
-            .find_map(|gate| distrust(case, gate, chain, case.now())),
-    ];
-    defects.into_iter().flatten().collect()
-}
-
-pub fn foresee(case: &Case, endpoint: &Endpoint) -> Option<Symptom> {
-    defects(case, served(case, endpoint)?).first().copied()
-}
-
-/// What is wrong with the bundles themselves, whatever is served.
-fn bundle_defect(case: &Case) -> Option<Symptom> {
-    case.facts
-        .specs
-        .iter()
-        .find_map(|gate| match &gate.ca_bundle {
-            CaBundle::Empty => case.service_name().map(|_| Symptom::CertUntrusted),
-            CaBundle::Unreadable => Some(Symptom::CertUntrusted),
-            CaBundle::Certificates(roots)
-                if !roots.iter().any(|root| root.is_valid_at(case.now())) =>
-            {
-                Some(Symptom::CertExpired)
-            }
-            _ => None,
-        })
-}
-
-fn claims(case: &Case, failure: &Failure, defect: Symptom) -> Option<Basis> {
-    let (found, basis) = match failure.symptom {
-        Symptom::UnreadableCaBundle => (Symptom::CertUntrusted, Basis::Observed),
-        Symptom::CertRejected => {
-            let checked = failure
-                .suspects(case)
-                .into_iter()
-                .find_map(|endpoint| foresee(case, endpoint));
-            let mut reported = case.facts.errors.iter().map(|error| error.reason.symptom);
-            let reported = reported
-                .find(|&symptom| symptom.is_certificate() && symptom != Symptom::CertRejected);
-            match checked.or(reported) {
-                Some(found) => (found, Basis::Observed),
-                None => (bundle_defect(case)?, Basis::Inferred),
-            }
-        }
-        Symptom::FailedAtOnce if matches!(failure.source, Source::Counters) => {
-            (bundle_defect(case)?, Basis::Inferred)
-        }
-        symptom => (symptom, Basis::Observed),
-    };
-    (found == defect).then_some(basis)
-}
-
-pub(super) fn present(case: &Case, failure: &Failure) -> Option<bool> {
-    let chains: Option<Vec<_>> = failure
-        .suspects(case)
-        .into_iter()
-        .map(|endpoint| served(case, endpoint))
-        .collect();
-    let chains = chains.filter(|chains| !chains.is_empty() && failure.symptom.is_certificate())?;
-    let is_defective = chains.iter().any(|chain| !defects(case, chain).is_empty());
-    // Go may object to what we do not check, so a clean chain alone does not end a rejection.
-    let is_newer = |chain: &&[Certificate]| {
-        failure
-            .connection()
-            .is_some_and(|connection| chain[0].not_before > connection.ended())
-    };
-    let was_named = failure.symptom != Symptom::CertRejected && !case.facts.specs.is_empty();
-    (is_defective || was_named || chains.iter().all(is_newer)).then_some(is_defective)
-}
-
-pub(super) fn clues(case: &Case, group: &Group) -> Vec<Clue> {
-    let chains: Vec<_> = group
-        .endpoints
-        .iter()
-        .filter_map(|endpoint| Some((endpoint.address, served(case, endpoint)?)))
-        .collect();
-    let shown = chains
-        .iter()
-        .find(|(_, chain)| !defects(case, chain).is_empty())
-        .or(chains.first());
-    let leaf = shown.map(|(address, chain)| {
-        let Certificate {
-            issuer,
-            names,
-            not_before,
-            not_after,
-            ..
-        } = &chain[0];
-        let names = if names.is_empty() {
-            "no name (only a common name)".to_owned()
-        } else {
-            list(names)
-        };
-        let faults = list(defects(case, chain).into_iter().map(|defect| match defect {
-            Symptom::CertExpired => "the date",
-            Symptom::CertNameMismatch => "the name",
-            _ => "the caBundle",
-        }));
-        let verdict = if faults.is_empty() {
-            "it passes our checks now".to_owned()
-        } else {
-            format!("it fails on {faults}")
-        };
-        observed(format!(
-            "{address} serves a certificate for {names}, issued by {issuer}, valid from {} to {}: \
-             {verdict}",
-            date(*not_before),
-            date(*not_after)
-        ))
-    });
-    let mut gates = case.facts.specs.iter();
-    let at_fault = shown.and_then(|(_, chain)| {
-        gates
-            .clone()
-            .find(|gate| distrust(case, gate, chain, case.now()).is_some())
-    });
-    let bundle = at_fault.or(gates.next()).and_then(|gate| {
-        let holds = match &gate.ca_bundle {
-            CaBundle::NotChecked => return None,
-            CaBundle::Empty => "is empty".to_owned(),
-            CaBundle::Unreadable => {
-                "holds no PEM certificate (is it base64-encoded twice?)".to_owned()
-            }
-            CaBundle::Certificates(roots) => {
-                format!(
-                    "holds {}",
-                    list(roots.iter().map(|root| format!(
-                        "{} (until {})",
-                        root.subject,
-                        date(root.not_after)
-                    )))
-                )
-            }
-        };
-        Some(observed(format!(
-            "The caBundle of {} {holds}",
-            gate.webhook.name
-        )))
-    });
-    leaf.into_iter().chain(bundle).collect()
-}
+use crate::{
+    admission::recovery::Repair,
+    diagnose::{
+        facts::{
+            backend::Facts,
+            certificates::{Defect, Flaw},
+            reports::Detail,
+        },
+        failures::failure::{Failure, Source},
+        words::date,
+    },
+    model::{CaBundle, Cause, Hop, Symptom},
+};
 
 const RESTART: &str =
     "If the Secret is already right, the pod still serves the old certificate: restart it.";
+const REISSUE: &[Repair] = &[Repair::EditSecret, Repair::RestartPods];
 
-pub static EXPIRED: Rule = Rule::new(
-    Cause::CertExpired,
-    |case, failure| claims(case, failure, Symptom::CertExpired),
-    |case, group| {
-        let leaf = group
-            .endpoints
-            .iter()
-            .filter_map(|endpoint| served(case, endpoint))
-            .map(|chain| &chain[0])
-            .find(|leaf| !leaf.is_valid_at(case.now()));
-        let state = match leaf {
-            Some(leaf) if leaf.not_after < case.now() => {
-                format!("expired {}", case.ago(leaf.not_after))
-            }
-            Some(leaf) => format!("is not valid until {}", date(leaf.not_before)),
-            None => "or its authority has expired, or is not valid yet".to_owned(),
+/// Claims a rejection whose reason is `wanted`.
+fn claim<R>(
+    facts: &Facts,
+    failure: &Failure,
+    wanted: Symptom,
+    rule: impl FnOnce(Chain) -> R,
+) -> Option<Claim<R>> {
+    let is_counted = matches!(failure.source, Source::Counters(_));
+    let may_fit = failure.symptom.is_certificate()
+        || failure.symptom == Symptom::UnreadableCaBundle
+        || (failure.symptom == Symptom::FailedAtOnce && is_counted && !facts.has_ever_worked());
+    let chain = may_fit.then(|| Chain::of(facts, failure))?;
+    let found = chain.defect.map(Defect::symptom);
+    let reported = failure.report(facts).map(|report| report.reason.symptom);
+    let reported = reported.filter(|&it| it.is_certificate() && it != Symptom::CertRejected);
+    let is_sure = match chain.defect {
+        Some(Defect::NoBundle) => chain.leaf.is_some() && !failure.is_foreseen(),
+        _ => chain.leaf.is_some() || failure.is_foreseen(),
+    };
+    let (symptom, is_observed) = match (failure.symptom, reported, found) {
+        (Symptom::UnreadableCaBundle, ..) => (Symptom::CertUntrusted, true),
+        // Go gives the flaws of a chain as a mere hint after "unknown authority".
+        (_, Some(Symptom::CertUntrusted), Some(found @ Symptom::CertUnacceptable)) => (found, true),
+        (Symptom::CertRejected, _, Some(found)) if chain.leaf.is_some() => (found, is_sure),
+        (_, Some(reported), _) => (reported, true),
+        (_, None, found) => (found?, is_sure && !is_counted),
+    };
+    // Another program's certificate is not the webhook's to mend.
+    let is_own = chain::stranger(facts, failure).is_none() && !failure.may_be_foreign(facts);
+    (symptom == wanted).then(|| {
+        Claim::new(rule(chain), is_observed && is_own)
+            .presence(chain::presence(facts, failure))
+            .at(chain::defective(facts, failure))
+    })
+}
+
+pub struct Expired {
+    chain: Chain,
+    is_early: bool,
+}
+
+impl Rule for Expired {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("cert_expired"),
+        specificity: Specificity::Specific,
+        hop: Some(Hop::Pod),
+        section: Section::Tls,
+        symptom: "`x509: certificate has expired or is not yet valid`.",
+        known_by: "The dates of the served chain, or of the `caBundle`.",
+        fix: "Renew it, and restart the pod. If it is not valid yet, check the clocks.",
+    };
+
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        claim(facts, failure, Symptom::CertExpired, |chain| Self {
+            is_early: matches!(chain.defect, Some(Defect::NotYetValid(_)))
+                || failure.detail(facts) == Detail::NotYetValid,
+            chain,
+        })
+    }
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        let state = match self.chain.defect {
+            Some(Defect::Expired(time)) => format!("expired {}", scope.ago(time)),
+            Some(Defect::NotYetValid(time)) => format!("is not valid until {}", date(time)),
+            Some(Defect::AuthorityOutOfDate) => "has an authority that is out of date".to_owned(),
+            _ if self.is_early => "is not valid yet, by the API server's clock".to_owned(),
+            _ => "or its authority has expired".to_owned(),
         };
-        Account::new(format!("The certificate of {} {state}.", group.places()))
-            .clues(clues(case, group))
-            .fix(
-                "Renew it, and update the caBundle if the authority changes. If the dates look \
-                 right, check the API server's clock.",
-            )
-            .fix(RESTART)
-    },
-)
-.present(present);
+        let explanation =
+            Explanation::new(format!("The certificate of {} {state}.", scope.places()))
+                .observed(self.chain.clues());
+        if self.is_early {
+            return explanation.advise(
+                "Check the clocks of the API server's node and of the certificate's issuer. A new \
+                 certificate would be just as early.",
+            );
+        }
+        let advice = match self.chain.defect {
+            Some(Defect::AuthorityOutOfDate) => {
+                "Renew the authority, put it into the caBundle, and issue the certificate again."
+            }
+            _ => "Renew it, and update the caBundle if the authority changes.",
+        };
+        explanation.advise(advice).advise(RESTART).needs(REISSUE)
+    }
+}
 
-pub static MISNAMED: Rule = Rule::new(
-    Cause::CertNameMismatch,
-    |case, failure| claims(case, failure, Symptom::CertNameMismatch),
-    |case, group| {
-        let host = case
-            .backend
-            .destination
-            .server_name()
-            .unwrap_or_else(|| "the name that is called".to_owned());
-        Account::new(format!(
+pub struct Misnamed(Chain);
+
+impl Rule for Misnamed {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("cert_name_mismatch"),
+        specificity: Specificity::Specific,
+        hop: Some(Hop::Pod),
+        section: Section::Tls,
+        symptom: "`x509: certificate is valid for A, not B`.",
+        known_by: "The served certificate lacks `SERVICE.NAMESPACE.svc`, or the URL's host.",
+        fix: "Issue it again with that name among its subject alternative names.",
+    };
+
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        claim(facts, failure, Symptom::CertNameMismatch, Self)
+    }
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        let host = scope.backend.destination.server_name();
+        let host = host.as_deref().unwrap_or("the name that is called");
+        Explanation::new(format!(
             "The certificate of {} is not for {host}.",
-            group.places()
+            scope.places()
         ))
-        .clues(clues(case, group))
-        .fix(format!(
+        .observed(self.0.clues())
+        .advise(format!(
             "Issue it again with {host} among its subject alternative names."
         ))
-        .fix(RESTART)
-    },
-)
-.present(present);
+        .advise(RESTART)
+        .needs(REISSUE)
+    }
+}
 
-pub static UNTRUSTED: Rule = Rule::new(
-    Cause::CertUntrusted,
-    |case, failure| claims(case, failure, Symptom::CertUntrusted),
-    |case, group| {
-        Account::new(format!(
+pub struct Untrusted(Chain);
+
+impl Rule for Untrusted {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("cert_untrusted"),
+        specificity: Specificity::Specific,
+        hop: Some(Hop::Pod),
+        section: Section::Tls,
+        symptom: "`x509: certificate signed by unknown authority`.",
+        known_by: "The chain that the pod really serves does not lead to the `caBundle`, or the \
+                   bundle is empty or not PEM.",
+        fix: "Put the issuer into the `caBundle`. If the Secret is already right, restart the pod.",
+    };
+
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        claim(facts, failure, Symptom::CertUntrusted, Self)
+    }
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        let has_none = matches!(
+            self.0.bundle,
+            Some((_, CaBundle::Empty | CaBundle::Unreadable))
+        );
+        let explanation = Explanation::new(format!(
             "The configuration's caBundle does not vouch for the certificate of {}.",
-            group.places()
+            scope.places()
         ))
-        .clues(clues(case, group))
-        .fix(
-            "Put the issuer's certificate into the caBundle. Where an injector or a Helm hook \
-             does that, see why it has not run.",
-        )
-        .fix(
-            "If the caBundle is the newer of the two, the pod still serves the old certificate: \
-             restart it.",
-        )
-    },
-)
-.present(present);
+        .observed(self.0.clues())
+        .advise(
+            "Put the issuer's certificate into the caBundle. Where an injector or a Helm hook does \
+             that, see why it has not run.",
+        );
+        if has_none {
+            return explanation;
+        }
+        explanation
+            .advise(
+                "If the caBundle is the newer of the two, the pod still serves the old \
+                 certificate: restart it.",
+            )
+            .needs(&[Repair::RestartPods])
+    }
+}
+
+pub struct Unacceptable {
+    chain: Chain,
+    flaw: Option<Flaw>,
+}
+
+impl Rule for Unacceptable {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("cert_unacceptable"),
+        specificity: Specificity::Specific,
+        hop: Some(Hop::Pod),
+        section: Section::Tls,
+        symptom: "`x509: certificate signed by unknown authority (possibly because of …)`, or \
+                  `incompatible key usage`.",
+        known_by: "The chain leads to the `caBundle`, and has what Go refuses: SHA-1 or MD5, an \
+                   issuer that may not sign, no `serverAuth`, or a broken constraint.",
+        fix: "Issue the certificate, or its authority, again without that flaw.",
+    };
+
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        claim(facts, failure, Symptom::CertUnacceptable, |chain| Self {
+            flaw: match (chain.defect, failure.detail(facts)) {
+                (Some(Defect::Unacceptable(flaw)), _) | (_, Detail::Flaw(flaw)) => Some(flaw),
+                _ => None,
+            },
+            chain,
+        })
+    }
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        let new_authority = "put it into the caBundle, and issue the certificate from it";
+        let (why, advice) = match self.flaw {
+            Some(Flaw::Sha1) => (
+                "it is signed with SHA-1",
+                "Issue it again, signed with SHA-256".to_owned(),
+            ),
+            Some(Flaw::Md5) => (
+                "it is signed with MD5",
+                "Issue it again, signed with SHA-256".to_owned(),
+            ),
+            Some(Flaw::NotAnAuthority) => (
+                "its issuer is not marked as an authority (CA:TRUE)",
+                format!("Make an authority with CA:TRUE, {new_authority}"),
+            ),
+            Some(Flaw::NoKeyCertSign) => (
+                "its issuer may not sign certificates (that takes CA:TRUE and the key usage keyCertSign)",
+                format!("Make an authority with the key usage keyCertSign, {new_authority}"),
+            ),
+            Some(Flaw::NoServerAuth) => (
+                "its extended key usage lacks serverAuth",
+                "Issue it again with the extended key usage serverAuth".to_owned(),
+            ),
+            Some(Flaw::NameConstraint) => (
+                "its authority's name constraints exclude the name that is called",
+                format!("Pick an authority that may sign for that name, {new_authority}"),
+            ),
+            Some(Flaw::PathLength) => (
+                "its chain is longer than an authority in it allows",
+                "Issue it from an authority nearer to the root".to_owned(),
+            ),
+            None => (
+                "it breaks one of Go's rules for certificates",
+                "Issue it again without the flaw that the error names".to_owned(),
+            ),
+        };
+        Explanation::new(format!(
+            "The API server refuses the certificate of {}: {why}.",
+            scope.places()
+        ))
+        .observed(self.chain.clues())
+        .advise(advice + ".")
+        .advise(RESTART)
+        .needs(REISSUE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{
+        CertificateParams, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyUsagePurpose,
+        NameConstraints, date_time_ymd,
+    };
+
+    use crate::{
+        diagnose::tests::scene::Scene,
+        model::{CaBundle, Outcome::TlsCertRejected},
+    };
+
+    type Edit = fn(&mut CertificateParams);
+    const SOUND: Edit = |_| ();
+    const EXPIRED: Edit = |it| it.not_after = date_time_ymd(2020, 1, 1);
+
+    fn rejected(authority: Edit, leaf: Edit) -> Scene {
+        Scene::new()
+            .on_both(TlsCertRejected)
+            .serves(authority, leaf)
+    }
+
+    #[test]
+    fn the_chain_is_checked_as_go_checks_it() {
+        let barred: Edit = |it| {
+            it.name_constraints = Some(NameConstraints {
+                permitted_subtrees: vec![GeneralSubtree::DnsName("example.com".into())],
+                excluded_subtrees: Vec::new(),
+            });
+        };
+        let cases: [(Edit, Edit, &str, &str); 8] = [
+            (SOUND, EXPIRED, "cert_expired", "Renew it"),
+            (EXPIRED, SOUND, "cert_expired", "Renew the authority"),
+            (
+                SOUND,
+                |it| it.not_before = date_time_ymd(2090, 1, 1),
+                "cert_expired",
+                "clocks",
+            ),
+            (
+                SOUND,
+                |it| it.subject_alt_names.clear(),
+                "cert_name_mismatch",
+                "webhook.shop.svc",
+            ),
+            (
+                |it| it.key_usages = vec![KeyUsagePurpose::CrlSign],
+                SOUND,
+                "cert_unacceptable",
+                "keyCertSign",
+            ),
+            (
+                |it| it.is_ca = IsCa::ExplicitNoCa,
+                SOUND,
+                "cert_unacceptable",
+                "CA:TRUE",
+            ),
+            (
+                SOUND,
+                |it| it.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth],
+                "cert_unacceptable",
+                "serverAuth",
+            ),
+            (barred, SOUND, "cert_unacceptable", "name constraints"),
+        ];
+        for (authority, leaf, cause, says) in cases {
+            rejected(authority, leaf)
+                .is(&format!("broken {cause}"))
+                .says(says);
+            // Nobody has called, and the next call will fail.
+            Scene::new()
+                .serves(authority, leaf)
+                .is(&format!("broken {cause}"));
+        }
+    }
+
+    #[test]
+    fn sha1_is_refused_from_kubernetes_1_24() {
+        let chain = include_bytes!("../../../tests/certificates/sha1.pem");
+        let scene = |version: &str| {
+            Scene::new()
+                .serves_pem(chain)
+                .cluster(|it| it.version = Some(version.into()))
+        };
+        scene("v1.24.0")
+            .is("broken cert_unacceptable")
+            .says("SHA-1");
+        scene("v1.23.17").is("idle");
+    }
+
+    #[test]
+    fn another_authority_of_the_same_name_does_not_vouch() {
+        let other = Scene::new()
+            .serves(SOUND, SOUND)
+            .evidence
+            .backends
+            .remove(0)
+            .specs;
+        rejected(SOUND, SOUND)
+            .objects(|it| it.specs = other)
+            .is("broken cert_untrusted");
+    }
+
+    #[test]
+    fn our_own_check_does_not_overrule_the_api_server() {
+        rejected(SOUND, SOUND)
+            .is("broken unexplained?")
+            .never("accepts it now");
+        rejected(SOUND, SOUND)
+            .ago(2)
+            .answers()
+            .is("recovered unexplained?")
+            .says("accepts it now");
+        let pasted = |error| Scene::new().serves(SOUND, SOUND).pasted(error);
+        pasted("x509: certificate signed by unknown authority").is("unknown cert_untrusted");
+        pasted("x509: certificate specifies an incompatible key usage")
+            .is("broken cert_unacceptable")
+            .says("serverAuth");
+    }
+
+    #[test]
+    fn an_open_connection_outlives_the_certificate() {
+        Scene::new()
+            .serves(SOUND, EXPIRED)
+            .answers()
+            .is("at_risk cert_expired");
+    }
+
+    #[test]
+    fn an_empty_bundle_means_the_systems_roots() {
+        let empty = || Scene::new().objects(|it| it.specs[0].ca_bundle = CaBundle::Empty);
+        empty().is("at_risk cert_untrusted?").never("restart");
+        empty().counted(9, &[]).answers().is("healthy");
+    }
+}

@@ -1,147 +1,303 @@
 //! The call never set out for the webhook.
 
-use super::{Account, Rule, is};
+use super::{
+    explanation::Explanation,
+    rule::{Claim, Entry, Rule, Section, Specificity},
+    scope::{Scope, words},
+};
 use crate::{
+    admission::recovery::Repair,
     diagnose::{
-        case::Case,
-        failure::{Failure, Source},
-        words::{list, observed},
+        facts::{backend::Facts, reports::Detail, route},
+        failures::failure::Failure,
+        words::list,
     },
-    model::{Basis, Cause, ProxySettings, Side, Symptom},
+    model::{Cause, Hop, ProxySettings, Side, Symptom},
 };
 
-/// The proxy that the API server sends this backend's calls to, by Go's reading of `no_proxy`.
-pub(super) fn proxy<'a>(case: &Case<'a>) -> Option<&'a ProxySettings> {
-    let proxy = case.evidence.cluster.proxy.as_ref()?;
-    let host = case.backend.destination.server_name()?.to_lowercase();
-    let address = host.parse::<std::net::IpAddr>().ok();
-    let exempts = |entry: &str| {
-        let entry = entry.trim().to_lowercase();
-        if let Some(address) = address {
-            return entry == "*"
-                || entry == host
-                || entry
-                    .parse::<ipnet::IpNet>()
-                    .is_ok_and(|net| net.contains(&address));
-        }
-        let name = entry
-            .split(':')
-            .next()
-            .unwrap_or_default()
-            .trim_start_matches("*.");
-        let domain = name.trim_start_matches('.');
-        entry == "*"
-            || name == host
-            || (!domain.is_empty() && host.ends_with(&format!(".{domain}")))
-    };
-    let is_local = host == "localhost" || address.is_some_and(|address| address.is_loopback());
-    (!is_local && !proxy.no_proxy.split(',').any(exempts)).then_some(proxy)
+pub struct Proxy {
+    settings: Option<ProxySettings>,
+    goes_by_address: bool,
 }
 
-fn claims_proxy(case: &Case, failure: &Failure) -> Option<Basis> {
-    match (&failure.source, failure.symptom) {
-        (Source::Pasted(error), Symptom::Proxy) => {
-            let is_named = error.reason.text.starts_with("proxyconnect") || proxy(case).is_some();
-            Some(super::observed_if(is_named))
-        }
-        (Source::Pasted(_) | Source::Counters, Symptom::Timeout | Symptom::FailedAtOnce) => {
-            (proxy(case).is_some() && case.wire.last_success(None).is_none())
-                .then_some(Basis::Inferred)
-        }
-        _ => None,
+impl Rule for Proxy {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("proxy_detour"),
+        specificity: Specificity::Root,
+        hop: Some(Hop::Caller),
+        section: Section::Network,
+        symptom: "`proxyconnect tcp`, `Gateway Timeout` or `Forbidden`.",
+        known_by: "The error's text. Or no call has ever worked, and the API server's pod has an \
+                   `https_proxy` whose `no_proxy` does not cover the webhook.",
+        fix: "Add `.svc` and the Service and pod ranges to `no_proxy`. A webhook is matched by its \
+              name before Kubernetes 1.37, and an APIService by its address.",
+    };
+
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        let settings = route::proxy(facts).cloned();
+        let is_observed = match failure.symptom {
+            Symptom::Proxy => {
+                failure.report(facts).is_some()
+                    && (settings.is_some() || failure.detail(facts) == Detail::ProxyNamed)
+            }
+            Symptom::Timeout | Symptom::FailedAtOnce
+                if failure.is_hearsay() && settings.is_some() && !facts.has_ever_worked() =>
+            {
+                false
+            }
+            _ => return None,
+        };
+        let goes_by_address = route::proxy_goes_by_address(facts);
+        Some(Claim::new(
+            Self {
+                settings,
+                goes_by_address,
+            },
+            is_observed,
+        ))
+    }
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        let settings = self.settings.as_ref().map(|it| {
+            format!(
+                "The API server's pod has https_proxy={} and no_proxy={}",
+                it.https_proxy, it.no_proxy
+            )
+        });
+        let host = scope
+            .backend
+            .destination
+            .server_name()
+            .filter(|_| scope.service().is_none());
+        let (exempt, why) = match host {
+            Some(host) => (host, ""),
+            None if self.goes_by_address => (
+                "the Service and pod ranges".to_owned(),
+                " The address is matched, so .svc there is not enough.",
+            ),
+            None => (
+                ".svc".to_owned(),
+                " The name is matched, so a Service CIDR there is not enough.",
+            ),
+        };
+        Explanation::new(
+            "The API server sends the call to its HTTPS proxy, which does not get it to the webhook.",
+        )
+        .observed(settings)
+        .advise_if((!scope.is_observed).then_some(
+            "First confirm it with --error: a proxy's failure reads proxyconnect, Forbidden or \
+             Gateway Timeout.",
+        ))
+        .advise(format!(
+            "Add {exempt} to no_proxy in the API server's environment. The API server restarts \
+             for that.{why}"
+        ))
     }
 }
 
-pub static PROXY: Rule = Rule::new(Cause::ProxyDetour, claims_proxy, |case, _| {
-    let settings = proxy(case).map(|proxy| {
-        observed(format!(
-            "The API server's pod has https_proxy={} and no_proxy={}",
-            proxy.https_proxy, proxy.no_proxy
-        ))
-    });
-    let exempt = if case.service_name().is_some() {
-        ".svc".to_owned()
-    } else {
-        case.backend
-            .destination
-            .server_name()
-            .unwrap_or_else(|| ".svc".to_owned())
-    };
-    Account::new(
-        "The API server sends the call to its HTTPS proxy, which does not get it to the webhook.",
-    )
-    .clues(settings)
-    .fix(format!(
-        "Add {exempt} to no_proxy in the API server's environment, and restart it. The name is \
-         matched, so a Service CIDR there is not enough."
-    ))
-});
+pub struct TunnelDown;
 
-pub static TUNNEL: Rule = Rule::new(
-    Cause::TunnelDown,
-    |_, failure| is(failure, Symptom::NoTunnel),
-    |case, _| {
-        Account::new(
+impl Rule for TunnelDown {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("tunnel_down"),
+        specificity: Specificity::Root,
+        hop: Some(Hop::Caller),
+        section: Section::Network,
+        symptom: "`No agent available`.",
+        known_by: "The error's text alone.",
+        fix: "See why the konnectivity agents are not running. If this webhook blocks their pods, \
+              `bootstrap_deadlock` has the way out.",
+    };
+
+    fn detect(_: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        (failure.symptom == Symptom::NoTunnel).then(|| Claim::observed(Self))
+    }
+
+    fn explain(&self, _: &Scope) -> Explanation {
+        Explanation::new(
             "The API server reaches the cluster through a tunnel (konnectivity), and no agent of \
              that tunnel is connected.",
         )
-        .fix(
-            "See why the konnectivity-agent pods are not running or cannot reach the control \
-             plane:",
+        .inspect(
+            "See why the konnectivity-agent pods are not running or cannot reach the control plane",
+            Some(words(&[
+                "kubectl",
+                "-n",
+                "kube-system",
+                "get",
+                "pods",
+                "-o",
+                "wide",
+            ])),
         )
-        .fix(case.command(&["kubectl", "-n", "kube-system", "get", "pods", "-o", "wide"]))
-        .fix("If this webhook blocks the creation of those pods, exempt kube-system from it first.")
-    },
-);
-
-fn claims_unroutable(_: &Case, failure: &Failure) -> Option<Basis> {
-    let at_caller = failure
-        .connection()
-        .and_then(|connection| connection.on(&Side::Caller));
-    let has_no_route = at_caller.is_some_and(|event| {
-        event.detail.error.as_deref() == Some("ENETUNREACH")
-            && event.caller.translated_address.is_none()
-            && event.endpoint.is_none()
-    });
-    is(failure, Symptom::AddressNotAllowed).or(has_no_route.then_some(Basis::Observed))
+        .needs(&[Repair::RestartNetwork])
+    }
 }
 
-pub static UNROUTABLE: Rule =
-    Rule::new(Cause::EndpointUnroutable, claims_unroutable, |_, group| {
-        let nodes = list(
-            group
-                .connections()
-                .map(|connection| &connection.main().node),
-        );
-        if nodes.is_empty() {
-            Account::new(format!(
+pub enum Unroutable {
+    NotAllowed,
+    NoRoute,
+}
+
+impl Rule for Unroutable {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("endpoint_unroutable"),
+        specificity: Specificity::Specific,
+        hop: Some(Hop::Caller),
+        section: Section::Network,
+        symptom: "`Address is not allowed` on EKS, or `network is unreachable`.",
+        known_by: "The error's text, or the caller's node had no route.",
+        fix: "On EKS with an overlay, run the webhook with `hostNetwork: true`. Elsewhere, give \
+              the API server's node a route.",
+    };
+
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        let sent_nothing = failure.seen_on(&Side::Caller).is_some_and(|event| {
+            event.detail.error.as_deref() == Some("ENETUNREACH")
+                && event.caller.translated_address.is_none()
+                && event.endpoint.is_none()
+        });
+        match failure.symptom {
+            Symptom::AddressNotAllowed => Some(Claim::observed(Self::NotAllowed)),
+            _ if sent_nothing => Some(Claim::observed(Self::NoRoute)),
+            // A router on the way can give the same error.
+            _ if failure.connection().is_none() && failure.detail(facts) == Detail::NoRoute => {
+                Some(Claim::inferred(Self::NoRoute))
+            }
+            _ => None,
+        }
+    }
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        match self {
+            Self::NotAllowed => Explanation::new(format!(
                 "The control plane will not dial {}: on EKS it reaches only addresses of the VPC, \
                  and not those of an overlay network.",
-                group.places()
+                scope.places()
             ))
-            .fix(
+            .advise(
                 "Run the webhook with hostNetwork: true, on a port that is free on the nodes (the \
                  kubelet has 10250), and allow that port from the control plane.",
             )
-        } else {
-            Account::new(format!(
-                "The caller's node {nodes} has no route to the address that it dials."
-            ))
-            .fix(
-                "Run kube-proxy and the network plugin on that node, give it a route to the \
-                 Service range, or start the API server with --enable-aggregator-routing.",
-            )
+            .needs(&[Repair::EditWorkload]),
+            Self::NoRoute => {
+                let ranges = scope
+                    .backend
+                    .service_addresses
+                    .iter()
+                    .map(|it| it.ip().to_string());
+                let to = list(ranges.chain([scope.addresses()]));
+                Explanation::new(format!(
+                    "The caller, on {}, has no route to the address that it dials.",
+                    scope.callers()
+                ))
+                .advise(format!(
+                    "Give that node a route to {to}, and check that the network plugin runs there. \
+                     kube-proxy needs a route to the Service range before it can translate."
+                ))
+            }
         }
-    });
+    }
+}
 
-pub static UNRESOLVED: Rule = Rule::new(
-    Cause::NameUnresolved,
-    |_, failure| is(failure, Symptom::Unresolved),
-    |_, _| {
-        Account::new("The API server cannot resolve the webhook's host name.").fix(
+pub struct Unresolved;
+
+impl Rule for Unresolved {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("name_unresolved"),
+        specificity: Specificity::Root,
+        hop: Some(Hop::Caller),
+        section: Section::Network,
+        symptom: "`no such host`.",
+        known_by: "The error's text alone.",
+        fix: "The API server uses its host's DNS. Use `clientConfig.service` for a webhook in the \
+              cluster.",
+    };
+
+    fn detect(_: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        (failure.symptom == Symptom::Unresolved).then(|| Claim::observed(Self))
+    }
+
+    fn explain(&self, _: &Scope) -> Explanation {
+        Explanation::new("The API server cannot resolve the webhook's host name.").advise(
             "The API server uses its host's DNS, not the cluster's. For a webhook inside the \
              cluster use clientConfig.service instead of a URL; otherwise correct the name or its \
              record.",
         )
-    },
-);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        diagnose::tests::scene::Scene,
+        model::{Outcome::Unreachable, ProxySettings},
+    };
+
+    fn behind_proxy(no_proxy: &str) -> Scene {
+        Scene::new().no_agents().cluster(|it| {
+            let https_proxy = "http://proxy:3128".into();
+            it.proxy = Some(ProxySettings {
+                https_proxy,
+                no_proxy: no_proxy.into(),
+            });
+        })
+    }
+
+    #[test]
+    fn a_proxy_is_blamed_only_if_it_applies_and_no_call_has_worked() {
+        behind_proxy("10.96.0.0/12")
+            .timed_out(3)
+            .is("broken proxy_detour?")
+            .says("Add .svc");
+        behind_proxy("10.96.0.0/12")
+            .pasted("Forbidden")
+            .is("broken proxy_detour");
+        behind_proxy(".svc").timed_out(3).is("broken unexplained?");
+        behind_proxy("")
+            .counted(50, &[(503, 1)])
+            .rising(0, 1)
+            .is("broken unexplained?");
+    }
+
+    #[test]
+    fn from_1_37_the_address_decides() {
+        let new =
+            |no_proxy| behind_proxy(no_proxy).cluster(|it| it.version = Some("v1.37.0".into()));
+        new(".svc")
+            .timed_out(3)
+            .is("broken proxy_detour?")
+            .says("Service and pod ranges");
+        new("10.96.0.0/12").timed_out(3).is("broken unexplained?");
+    }
+
+    #[test]
+    fn some_errors_name_their_cause() {
+        for (error, answer) in [
+            ("No agent available", "broken tunnel_down"),
+            ("Address is not allowed", "broken endpoint_unroutable"),
+            (
+                "dial tcp 10.96.0.9:443: connect: network is unreachable",
+                "broken endpoint_unroutable?",
+            ),
+            (
+                "dial tcp 10.96.0.9:443: connect: no route to host",
+                "broken unexplained?",
+            ),
+            (
+                "dial tcp: lookup a on 10.0.0.2:53: no such host",
+                "broken name_unresolved",
+            ),
+        ] {
+            Scene::new().no_agents().pasted(error).is(answer);
+        }
+    }
+
+    #[test]
+    fn a_dial_with_no_route_is_not_kube_proxys_fault() {
+        (Scene::new()
+            .untranslated(Unreachable)
+            .last(|it| it.detail.error = Some("ENETUNREACH".into())))
+        .is("broken endpoint_unroutable");
+    }
+}

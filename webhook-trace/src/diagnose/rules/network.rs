@@ -2,337 +2,278 @@
 
 use std::collections::BTreeSet;
 
-use super::{Account, Group, Rule, detour, observed_if};
+use super::{
+    explanation::Explanation,
+    rule::{Claim, Entry, Presence, Rule, Section, Specificity},
+    scope::Scope,
+};
 use crate::{
     diagnose::{
-        case::Case,
-        connection::Connection,
-        failure::{Failure, Source, is_fresh},
-        wire::View,
-        words::{count, inferred, list, observed},
+        facts::{
+            backend::Facts,
+            coverage::{failures, sees_callers},
+            route,
+        },
+        failures::{
+            failure::{Failure, Source},
+            silence,
+        },
+        words::count,
     },
-    model::{Basis, Cause, Clue, DatapathKind, Event, Outcome, Side, Symptom, Transfer},
+    model::{Cause, DatapathKind, Hop, Outcome, Side, Symptom},
 };
 
-/// No MTU in use stops a segment below this.
-const LARGE_SEGMENT: u32 = 1000;
-
-fn is_stuck(transfer: Transfer) -> bool {
-    transfer.unacked_bytes > 0 && transfer.largest_retransmit_bytes >= LARGE_SEGMENT
+pub struct Dropped {
+    lost: Lost,
+    is_rejected: bool,
+    /// Those that the pods' traffic may take. None for pods on the host network.
+    tunnels: BTreeSet<DatapathKind>,
 }
 
-/// The directions of an event, each with the side that sends.
-fn transfers(event: &Event) -> impl Iterator<Item = (Side, Transfer)> {
-    let both = [
-        (Side::Caller, event.detail.from_caller),
-        (Side::Webhook, event.detail.from_webhook),
-    ];
-    both.into_iter()
-        .filter_map(|(sender, transfer)| Some((sender, transfer?)))
+enum Lost {
+    Syns(u64),
+    Request,
+    /// The caller's side was not seen.
+    Calls,
 }
 
-fn claims_mtu(_: &Case, failure: &Failure) -> Option<Basis> {
-    let connection = failure.connection()?;
-    if !matches!(
-        failure.symptom,
-        Symptom::TlsTimeout | Symptom::RequestUnacked | Symptom::RequestTimeout
-    ) {
-        return None;
-    }
-    let any = |test: fn(Transfer) -> bool| {
-        connection
-            .events()
-            .flat_map(transfers)
-            .any(|(_, transfer)| test(transfer))
+impl Rule for Dropped {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("dropped_in_network"),
+        specificity: Specificity::Broad,
+        hop: Some(Hop::Network),
+        section: Section::Network,
+        symptom: "`context deadline exceeded`, often only with more than one node.",
+        known_by: "SYNs left the caller, or calls failed at their timeout, and the agent beside \
+                   the pod saw nothing arrive. Always `inferred`, and only if that agent was \
+                   already watching the address, missed no packet, and is on a datapath whose \
+                   drops it can see.",
+        fix: "In the security group, NACL or cloud firewall, allow the printed source to the pod's \
+              own port, which is rarely the Service's 443. Over an overlay, allow the tunnel \
+              itself, which the fix names.",
     };
-    // A path that is cut altogether also leaves large segments stuck. A handshake has just shown
-    // that small packets pass, and so has a request that the webhook's side saw end.
-    let small_ones_pass = failure.symptom == Symptom::TlsTimeout
-        || (connection.on(&Side::Caller).is_some() && connection.on(&Side::Webhook).is_some());
-    (any(|transfer| transfer.gap) || (any(is_stuck) && small_ones_pass)).then_some(Basis::Inferred)
-}
 
-pub static MTU: Rule = Rule::new(Cause::MtuBlackhole, claims_mtu, |_, group| {
-    let events = group
-        .best()
-        .connection()
-        .into_iter()
-        .flat_map(Connection::events);
-    let clues = events.flat_map(|event| {
-        transfers(event).filter_map(move |(sender, transfer)| {
-            if is_stuck(transfer) && sender == event.side {
-                let Transfer {
-                    largest_retransmit_bytes: size,
-                    retransmits,
-                    unacked_bytes,
-                    ..
-                } = transfer;
-                let times = count(retransmits, "retransmission");
-                Some(format!(
-                    "The {sender} made {times} of up to {size} bytes, and {unacked_bytes} bytes \
-                     were never acknowledged"
-                ))
-            } else {
-                transfer.gap.then(|| {
-                    format!(
-                        "Seen from {}: some of the {sender}'s packets arrived, and the data \
-                         between them never did",
-                        event.node
-                    )
-                })
-            }
-        })
-    });
-    Account::new(format!(
-        "Small packets pass between the API server and {}, and large ones are lost: typically an \
-         MTU that is too high for the path.",
-        group.places()
-    ))
-    .clues(clues.map(observed))
-    .fix(
-        "Lower the network plugin's MTU to the smallest on the path, less its tunnel's overhead \
-         (50 bytes for VXLAN), and restart the pods.",
-    )
-    .fix(
-        "Allow ICMP \"fragmentation needed\" (ICMPv6 \"packet too big\") between the nodes. A \
-         longer timeout will not help.",
-    )
-});
-
-fn claims_reply(case: &Case, failure: &Failure) -> Option<Basis> {
-    let connection = failure.connection()?;
-    if connection.saw(&Side::Webhook, &Outcome::SynackTimeout) {
-        return Some(observed_if(
-            connection.saw(&Side::Caller, &Outcome::SynTimeout),
-        ));
-    }
-    // On a pooled connection the webhook's side answers, and that has no event.
-    let at = Some(failure.endpoint.as_ref()?.address);
-    let last = |side| {
-        case.wire
-            .answers(at)
-            .filter(|answers| answers.side == side)
-            .map(|answers| answers.last)
-            .max()
-    };
-    let began = connection.began();
-    let was_answered =
-        last(Side::Webhook).is_some_and(|answer| (began..=connection.ended()).contains(&answer));
-    let is_unanswered = matches!(
-        failure.symptom,
-        Symptom::RequestUnacked | Symptom::RequestTimeout
-    ) && connection.on(&Side::Webhook).is_none();
-    let surplus = |side| {
-        case.wire
-            .answers(at)
-            .filter(|answers| answers.side == side)
-            .map(|answers| answers.count)
-            .fold(0, u64::saturating_add)
-    };
-    (is_unanswered
-        && was_answered
-        && last(Side::Caller) < Some(began)
-        && surplus(Side::Webhook) > surplus(Side::Caller))
-    .then_some(Basis::Inferred)
-}
-
-pub static REPLY: Rule = Rule::new(Cause::ReplyDropped, claims_reply, |case, group| {
-    let (sources, ports) = (group.sources(case), group.ports());
-    Account::new(format!(
-        "Packets reach {}, and its replies are lost on the way back: typically a stateless ACL or \
-         a missing return route.",
-        group.places()
-    ))
-    .clues([inferred(format!(
-        "The webhook's side replied to {sources}, and no reply was acknowledged"
-    ))])
-    .fix(format!(
-        "Allow TCP from {ports} on {} to the ephemeral ports (1024-65535) of {sources}, and check \
-         the route back.",
-        group.nodes()
-    ))
-});
-
-/// The agents on the nodes that a failed call left from, or may have been bound for.
-fn on_path<'a>(case: &'a Case, failure: &'a Failure) -> impl Iterator<Item = View<'a>> {
-    let caller = failure.connection().and_then(|it| it.on(&Side::Caller));
-    let views = case.wire.views.iter().copied();
-    let from = views.filter(move |view| caller.is_some_and(|event| event.node == view.node()));
-    let suspects = failure.suspects(case).into_iter();
-    suspects
-        .filter_map(|endpoint| Some(case.wire.beside(endpoint.address)?.0))
-        .chain(from)
-}
-
-/// Says why it is not certain that a failed call never reached the webhook's node.
-pub(super) fn doubt(case: &Case, failure: &Failure) -> Option<String> {
-    let since = failure.visible_from(case);
-    let suspects = failure.suspects(case);
-    if suspects.is_empty() {
-        return Some("the webhook's endpoints are unknown".to_owned());
-    }
-    for endpoint in suspects {
-        match case.witness(endpoint, since) {
-            Err(doubt) => return Some(doubt),
-            Ok(view) if matches!(failure.source, Source::Probe) && view.has_undecided_arrival() => {
-                return Some(format!(
-                    "a connection has reached {} and has no outcome yet",
-                    view.node()
-                ));
-            }
-            Ok(view)
-                if case.wire.listeners(endpoint.address).is_none() && endpoint.pod.is_some() =>
-            {
-                return Some(format!(
-                    "the agent on {} cannot tell whether the pod is still there",
-                    view.node()
-                ));
-            }
-            Ok(_) => {}
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        if !never_arrived(facts, failure) || silence::doubt(facts, failure).is_some() {
+            return None;
         }
+        let dials = failure.connections().iter();
+        let lost = match failure.connection() {
+            None => Lost::Calls,
+            Some(_) if failure.symptom == Symptom::RequestUnacked => Lost::Request,
+            Some(_) => Lost::Syns(dials.map(|it| u64::from(it.main().retransmits) + 1).sum()),
+        };
+        let is_open = failure.symptom != Symptom::RequestUnacked
+            && facts.probe_passed(failure.endpoint.as_ref());
+        let found = Self {
+            lost,
+            is_rejected: matches!(failure.symptom, Symptom::Refused | Symptom::Unreachable),
+            tunnels: tunnels(facts, failure),
+        };
+        Some(Claim::inferred(found).presence(match is_open {
+            false => Presence::Unknown,
+            true if failure.is_hearsay() && failure.is_of_this_moment(facts) => Presence::Unknown,
+            true if failure.endpoint.is_some() || route::probe_is_like_a_call(facts) => {
+                Presence::Gone
+            }
+            true => Presence::Doubtful,
+        }))
     }
-    if let Some(doubt) = on_path(case, failure).find_map(|view| view.hidden_drops(since)) {
-        return Some(doubt);
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        let (from, nodes) = (scope.callers(), scope.nodes());
+        let fate = if self.is_rejected { "rejected" } else { "lost" };
+        let lost = match self.lost {
+            Lost::Syns(syns) => format!(
+                "{} left {from}, and none reached {nodes}",
+                count(syns, "SYN")
+            ),
+            Lost::Request => {
+                format!("A request left {from} on an open connection, and never reached {nodes}")
+            }
+            Lost::Calls => format!(
+                "No failed connection or request reached {nodes}, so it is not the handler, the \
+                 pod or that node's firewall"
+            ),
+        };
+        let is_other = |port: &u16| scope.endpoints.iter().all(|at| at.address.port() != *port);
+        let service_port = scope.service().map(|(.., port)| port).filter(is_other);
+        let not = service_port.map(|port| format!(" (not {port}, which is only the Service's)"));
+        let tunnels = self.tunnels.iter();
+        let tunnels =
+            tunnels.filter_map(|it| Some(format!("{} is {}", it.title(), it.outer_packets()?)));
+        Explanation::new(format!(
+            "Packets are {fate} between {from} and {nodes}: typically a security group, NACL or \
+             cloud firewall."
+        ))
+        .inferred([lost])
+        .observed([format!(
+            "The agent on {nodes} was watching {}, and missed no packet",
+            scope.places()
+        )])
+        .advise(format!(
+            "Allow TCP {}{} from {} to {} on {nodes}.",
+            scope.ports(),
+            not.unwrap_or_default(),
+            scope.sources(),
+            scope.addresses()
+        ))
+        .advise_if((!self.tunnels.is_empty()).then(|| {
+            format!(
+                "If pod traffic is tunnelled, allow the tunnel between the nodes instead ({}).",
+                Vec::from_iter(tunnels).join("; ")
+            )
+        }))
     }
-    failure
-        .connection()
-        .is_some_and(|connection| is_fresh(case, connection))
-        .then(|| "the failure is too fresh for the webhook's side to have reported it".to_owned())
 }
 
-fn claims_dropped(case: &Case, failure: &Failure) -> Option<Basis> {
-    let never_arrived = match &failure.source {
-        Source::Wire(connection) => {
-            connection.on(&Side::Webhook).is_none()
-                && matches!(
-                    failure.symptom,
-                    Symptom::DialTimeout
-                        | Symptom::RequestUnacked
-                        | Symptom::Unreachable
-                        | Symptom::Refused
-                )
-                && (failure.endpoint.is_some() || failure.symptom.is_timeout())
+fn never_arrived(facts: &Facts, failure: &Failure) -> bool {
+    let symptom = failure.symptom;
+    match &failure.source {
+        Source::Wire(_) => {
+            !failure.has_arrived()
+                && failure.discard().is_none()
+                && (symptom.is_dial() || symptom == Symptom::RequestUnacked)
+                && (failure.endpoint.is_some() || symptom.is_timeout())
         }
-        Source::Probe => matches!(
-            failure.symptom,
+        Source::Probe(_) => matches!(
+            symptom,
             Symptom::Timeout | Symptom::DialTimeout | Symptom::Unreachable
         ),
-        Source::Pasted(_) | Source::Counters => {
-            // With an agent beside the API server, a call that set out would have been seen to.
-            let since = failure.visible_from(case);
-            let calls_deny_it = case
-                .calls
-                .as_ref()
-                .is_some_and(|calls| calls.complete && calls.total.slow == 0);
+        Source::Reported(_) | Source::Counters(_) => {
+            let since = failure.visible_from(facts);
+            let none_waited =
+                (facts.counts.as_ref()).is_some_and(|it| it.complete && it.total.slow == 0);
             // An arrival before the window has no event here, and is only in the agent's counts.
-            let failed_there = since < case.evidence.window_start()
-                && case
-                    .wire
-                    .views
-                    .iter()
-                    .any(|view| view.has_failures(&Side::Webhook));
-            matches!(failure.symptom, Symptom::Timeout | Symptom::DialTimeout)
-                && !case.sees_callers(since)
-                && !calls_deny_it
+            let mut views = facts.wire.views.iter();
+            let failed_there = since < facts.evidence.window_start()
+                && views.any(|view| failures(view, &Side::Webhook, |_| true) > 0);
+            // With an agent beside the API server, a call that set out would have been seen to.
+            matches!(symptom, Symptom::Timeout | Symptom::DialTimeout)
+                && !sees_callers(facts, since)
+                && !none_waited
                 && !failed_there
-                && detour::proxy(case).is_none()
+                && (route::proxy(facts).is_none() || facts.has_ever_worked())
         }
         Source::Objects | Source::Foreseen => false,
-    };
-    (never_arrived && doubt(case, failure).is_none()).then_some(Basis::Inferred)
-}
-
-pub static DROPPED: Rule =
-    Rule::new(Cause::DroppedInNetwork, claims_dropped, dropped).present(|case, failure| {
-        (!case.facts.probes.is_empty()
-            && failure.symptom != Symptom::RequestUnacked
-            && case.probe_passed(failure.endpoint.as_ref()))
-        .then_some(false)
-    });
-
-fn dropped(case: &Case, group: &Group) -> Account {
-    let callers = list(
-        group
-            .connections()
-            .map(|connection| &connection.main().node),
-    );
-    let from = if callers.is_empty() {
-        "the API server"
-    } else {
-        &callers
-    };
-    let (nodes, sources, ports) = (group.nodes(), group.sources(case), group.ports());
-    let is_rejected = group
-        .failures
-        .iter()
-        .all(|failure| matches!(failure.symptom, Symptom::Refused | Symptom::Unreachable));
-    let fate = if is_rejected { "rejected" } else { "lost" };
-    let to = list(group.endpoints.iter().map(|endpoint| endpoint.address.ip()));
-    let service_port = case
-        .service_name()
-        .map(|(.., port)| port)
-        .filter(|&port| group.endpoints.iter().all(|at| at.address.port() != port));
-    let not = service_port
-        .map(|port| format!(" (not {port}, which is only the Service's)"))
-        .unwrap_or_default();
-    let on_pod_network = group
-        .endpoints
-        .iter()
-        .any(|endpoint| case.pod(endpoint).is_some_and(|pod| !pod.host_network));
-    Account::new(format!(
-        "Packets are {fate} between {from} and {nodes}: typically a security group, NACL or cloud \
-         firewall."
-    ))
-    .clues(silence(group, from, &nodes))
-    .fix(format!(
-        "Allow TCP {ports}{not} from {sources} to {to} on {nodes}."
-    ))
-    .then(on_pod_network.then(|| {
-        format!(
-            "If pod traffic is tunnelled, allow the tunnel between the nodes instead ({}).",
-            tunnels(case, group)
-        )
-    }))
+    }
 }
 
 /// Those that the nodes on the path have, or all if they report none.
-fn tunnels(case: &Case, group: &Group) -> String {
+fn tunnels(facts: &Facts, failure: &Failure) -> BTreeSet<DatapathKind> {
     use DatapathKind::{Geneve, Ipip, Vxlan, WireGuard};
-    let describe =
-        |kind: &DatapathKind| Some(format!("{} is {}", kind.title(), kind.outer_packets()?));
-    let datapaths = on_path(case, group.best()).flat_map(|view| &view.agent.status.datapaths);
-    let mut tunnels: BTreeSet<_> = datapaths.filter_map(|on| describe(&on.kind)).collect();
-    if tunnels.is_empty() {
-        tunnels.extend([Geneve, Ipip, Vxlan, WireGuard].iter().filter_map(describe));
+    let mut pods = failure
+        .suspects(facts)
+        .into_iter()
+        .filter_map(|at| facts.pod(at));
+    if pods.all(|pod| pod.host_network) {
+        return BTreeSet::new();
     }
-    Vec::from_iter(tunnels).join("; ")
+    let datapaths = silence::on_path(facts, failure).flat_map(|it| &it.agent.status.datapaths);
+    let mut tunnels: BTreeSet<_> = datapaths.map(|datapath| datapath.kind.clone()).collect();
+    tunnels.retain(|kind| kind.outer_packets().is_some());
+    if tunnels.is_empty() {
+        tunnels.extend([Geneve, Ipip, Vxlan, WireGuard]);
+    }
+    tunnels
 }
 
-fn silence(group: &Group, from: &str, nodes: &str) -> Vec<Clue> {
-    let dials = group
-        .connections()
-        .filter(|connection| connection.symptom() != Symptom::RequestUnacked);
-    let syns = dials
-        .map(|connection| u64::from(connection.main().retransmits) + 1)
-        .sum::<u64>();
-    let lost = match (syns, group.connections().next()) {
-        (0, Some(_)) => {
-            format!("A request left {from} on an open connection, and never reached {nodes}")
-        }
-        (0, None) => format!(
-            "No failed connection or request reached {nodes}, so it is not the handler, the pod \
-             or that node's firewall"
-        ),
-        _ => format!(
-            "{} left {from}, and none reached {nodes}",
-            count(syns, "SYN")
-        ),
+pub struct ReplyDropped;
+
+impl Rule for ReplyDropped {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("reply_dropped"),
+        specificity: Specificity::Specific,
+        hop: Some(Hop::Network),
+        section: Section::Network,
+        symptom: "`context deadline exceeded`.",
+        known_by: "The webhook's side answered, and nothing acknowledged the answer.",
+        fix: "Allow the way back, to the caller's ephemeral ports, in the stateless ACL. Check the \
+              return route.",
     };
-    vec![
-        inferred(lost),
-        observed(format!(
-            "The agent on {nodes} was watching {}, and missed no packet",
-            group.places()
-        )),
-    ]
+
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        let connection = failure.connection().filter(|_| !failure.lost_packets())?;
+        if connection.saw(&Side::Webhook, &Outcome::SynackTimeout) {
+            return Some(Claim::new(
+                Self,
+                connection.saw(&Side::Caller, &Outcome::SynTimeout),
+            ));
+        }
+        // On a pooled connection the webhook's side answers, and that has no event.
+        let timeline = facts.timeline(Some(failure.endpoint.as_ref()?));
+        let last = |side| timeline.answers_on(&side).map(|it| it.last).max();
+        let total = |side| timeline.sum(&side, |it| it.count);
+        let began = connection.began();
+        (matches!(
+            failure.symptom,
+            Symptom::RequestUnacked | Symptom::RequestTimeout
+        ) && !failure.has_arrived()
+            && last(Side::Webhook).is_some_and(|it| (began..=connection.ended()).contains(&it))
+            && last(Side::Caller) < Some(began)
+            && total(Side::Webhook) > total(Side::Caller))
+        .then(|| Claim::inferred(Self))
+    }
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        let sources = scope.sources();
+        Explanation::new(format!(
+            "Packets reach {}, and its replies are lost on the way back: typically a stateless ACL \
+             or a missing return route.",
+            scope.places()
+        ))
+        .inferred([format!(
+            "The webhook's side replied to {sources}, and no reply was acknowledged"
+        )])
+        .advise(format!(
+            "Allow TCP from {} on {} to the ephemeral ports (1024-65535) of {sources}, and check \
+             the route back.",
+            scope.ports(),
+            scope.nodes()
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        diagnose::tests::scene::Scene,
+        model::Outcome::{PacketDropped, SynTimeout, SynackTimeout},
+    };
+
+    #[test]
+    fn silence_counts_only_from_an_agent_that_was_watching() {
+        let scene = || Scene::new().at_caller(SynTimeout);
+        scene()
+            .is("broken dropped_in_network?")
+            .says("Allow TCP port 9443 (not 443");
+        scene()
+            .worker(|it| it.hooks[0].attached = false)
+            .is("broken unexplained?");
+    }
+
+    #[test]
+    fn a_call_that_another_timer_ended_is_still_a_timeout() {
+        // A dial through konnectivity is given up after 5 s, of a timeout of 10.
+        let slow = |it: &mut crate::model::CallCounts| it.slower_than = vec![(2.5, 3), (10.0, 0)];
+        (Scene::new()
+            .no_caller_agent()
+            .counted(0, &[(503, 3)])
+            .counts(slow))
+        .is("broken dropped_in_network?")
+        .says("another timer");
+        Scene::new()
+            .no_caller_agent()
+            .counted(0, &[(503, 3)])
+            .is("broken unexplained?");
+    }
+
+    #[test]
+    fn a_reply_that_the_node_itself_drops_is_not_lost_in_the_network() {
+        let scene = || Scene::new().fails(SynTimeout, SynackTimeout);
+        scene().is("broken reply_dropped").says("ephemeral ports");
+        scene()
+            .also_at_webhook(PacketDropped)
+            .is("broken dropped_on_webhook_node");
+    }
 }

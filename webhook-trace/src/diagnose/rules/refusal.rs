@@ -1,322 +1,299 @@
 //! The pod's own kernel refuses, because nothing listens where the Service points.
 
-use super::{Account, Group, Rule, observed_if, startup};
-use crate::{
-    diagnose::{
-        case::Case,
-        connection::Connection,
-        failure::{Failure, Source},
-        wire::accepts,
-        words::{inferred, list, observed, place},
+use super::{
+    explanation::Explanation,
+    rule::{Claim, Entry, Rule, Section, Specificity},
+    scope::Scope,
+    shared::{
+        listening::{LOOKALIKES, Listening, other_ports, presence, refusing},
+        restarts,
     },
-    model::{Basis, Cause, ChangeKind, Clue, Endpoint, Listener, Side, Symptom},
+};
+use crate::{
+    admission::recovery::Repair,
+    diagnose::{
+        facts::{
+            backend::Facts,
+            listeners::{
+                self, METRICS_OR_WEBHOOK, accepts, declares, has_no_listener, is_loopback,
+            },
+            pods::was_just_ready,
+        },
+        failures::failure::Failure,
+        words::list,
+    },
+    model::{Cause, Endpoint, Hop, PodFacts},
 };
 
-/// Where controllers and service meshes serve metrics, health and profiles by default.
-const AUXILIARY_PORTS: [u16; 9] = [4143, 4191, 6060, 8080, 8081, 8888, 9090, 9402, 10254];
-const MESH_PORTS: std::ops::RangeInclusive<u16> = 15000..=15090;
+pub struct Loopback(Option<Listening>);
 
-pub(super) const LOOKALIKES: &str = "A listener on loopback or on another port, or a firewall \
-                                     that rejects, would look the same from here";
+impl Rule for Loopback {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("listening_on_loopback"),
+        specificity: Specificity::Specific,
+        hop: Some(Hop::Pod),
+        section: Section::Listener,
+        symptom: "`connection refused`, while `kubectl port-forward` works.",
+        known_by: "The agent sees the port bound to 127.0.0.1 or ::1 only.",
+        fix: "Listen on 0.0.0.0 or `::`.",
+    };
 
-/// Whether the agent sees that nothing in the pod would take a call.
-pub(super) fn is_deaf(case: &Case, endpoint: &Endpoint) -> bool {
-    let listeners = case.wire.listeners(endpoint.address);
-    // A mesh redirects what arrives to its proxy, and a sandbox has a network stack of its own.
-    endpoint.pod.is_some()
-        && !case.pod(endpoint).is_some_and(|pod| pod.sandboxed)
-        && listeners.is_some_and(|listeners| {
-            !listeners.iter().any(|listener| {
-                accepts(listener, endpoint.address)
-                    || matches!(listener.address.port(), 4143 | 15006)
-            })
-        })
-}
-
-/// Whether a listener that would take a call is there now.
-pub(super) fn listens(case: &Case, endpoint: &Endpoint) -> Option<bool> {
-    let listeners = case
-        .wire
-        .listeners(endpoint.address)
-        .filter(|_| !case.is_gone(endpoint))?;
-    Some(
-        listeners
-            .iter()
-            .any(|listener| accepts(listener, endpoint.address)),
-    )
-}
-
-/// Over once a listener is there, whether or not anybody has called since.
-pub(super) fn present(case: &Case, failure: &Failure) -> Option<bool> {
-    let is_seen = matches!(failure.source, Source::Pasted(_))
-        || failure
-            .connection()
-            .is_some_and(|connection| connection.on(&Side::Webhook).is_some());
-    let suspects = failure.suspects(case);
-    (is_seen
-        && !suspects.is_empty()
-        && suspects
-            .iter()
-            .all(|endpoint| listens(case, endpoint) == Some(true)))
-    .then_some(false)
-}
-
-/// What listened in the pod when the failure happened, or else now.
-fn listeners<'a>(
-    case: &Case<'a>,
-    failure: &Failure,
-    endpoint: &Endpoint,
-) -> Option<&'a [Listener]> {
-    let then = failure.connection().map_or(case.now(), Connection::ended);
-    let changes = case.wire.changes.iter().filter(|change| {
-        change.kind == ChangeKind::Listeners
-            && change.endpoint == endpoint.address
-            && change.pod == endpoint.pod
-            && change.time <= then
-    });
-    let recorded = changes
-        .max_by_key(|change| change.time)
-        .map(|change| &change.listeners[..]);
-    let current = case
-        .wire
-        .listeners(endpoint.address)
-        .filter(|_| !case.is_gone(endpoint));
-    if listens(case, endpoint) == Some(false) {
-        current
-    } else {
-        recorded.or(current)
-    }
-}
-
-fn refusing<'a>(case: &Case<'a>, failure: &'a Failure) -> Vec<&'a Endpoint> {
-    if failure.symptom == Symptom::Refused {
-        failure.suspects(case)
-    } else {
-        Vec::new()
-    }
-}
-
-fn listening_clues(case: &Case, group: &Group) -> Vec<Clue> {
-    let clues = group.endpoints.iter().filter_map(|endpoint| {
-        let listeners = listeners(case, group.best(), endpoint)?;
-        let is_host = case.pod(endpoint).is_some_and(|pod| pod.host_network);
-        let relevant = listeners
-            .iter()
-            .filter(|listener| !is_host || listener.address.port() == endpoint.address.port());
-        let addresses = list(relevant.map(|listener| listener.address));
-        Some(observed(match (addresses.is_empty(), is_host) {
-            (true, true) => format!(
-                "Nothing on the host network of {} listens on that port",
-                place(endpoint)
-            ),
-            (true, false) => format!("Nothing at all listens in {}", place(endpoint)),
-            (false, _) => format!("In {}, only {addresses} listens", place(endpoint)),
-        }))
-    });
-    clues.take(2).collect()
-}
-
-pub static LOOPBACK: Rule = Rule::new(
-    Cause::ListeningOnLoopback,
-    |case, failure| {
-        let is_on_loopback = |endpoint: &&Endpoint| {
-            listeners(case, failure, endpoint).is_some_and(|listeners| {
-                !listeners
-                    .iter()
-                    .any(|listener| accepts(listener, endpoint.address))
-                    && listeners.iter().any(|listener| {
-                        listener.address.port() == endpoint.address.port()
-                            && listener.address.ip().to_canonical().is_loopback()
-                    })
-            })
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        let is_on_loopback = |at: &&Endpoint| {
+            let all = listeners::at(facts, at, failure.time(facts)).unwrap_or_default();
+            !all.iter().any(|it| accepts(it, at.address))
+                && (all.iter()).any(|it| it.address.port() == at.address.port() && is_loopback(it))
         };
-        refusing(case, failure)
-            .iter()
-            .any(is_on_loopback)
-            .then_some(Basis::Observed)
-    },
-    |case, group| {
-        Account::new(format!(
+        let at = refusing(facts, failure)?.into_iter().find(is_on_loopback)?;
+        Some(
+            Claim::observed(Self(Listening::of(facts, failure, at)))
+                .presence(presence(facts, failure)),
+        )
+    }
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        Explanation::new(format!(
             "The server in {} listens on loopback only, which nothing outside the pod can reach.",
-            group.places()
+            scope.places()
         ))
-        .clues(listening_clues(case, group))
-        .fix(format!(
+        .observed(self.0.as_ref().map(Listening::clue))
+        .advise(format!(
             "Make it listen on all addresses (0.0.0.0 or ::), {}. A port-forward works as it is, \
              and proves nothing.",
-            group.ports()
+            scope.ports()
         ))
-    },
-)
-.present(present);
+        .needs(&[Repair::EditWorkload])
+    }
+}
 
-/// Ports on which the webhook may be serving instead, and whether an agent saw them listen.
-fn other_ports(case: &Case, failure: &Failure, endpoint: &Endpoint) -> (Vec<u16>, bool) {
-    let pod = case.pod(endpoint);
-    let target = endpoint.address.port();
-    let declared = pod.map_or(&[][..], |pod| &pod.ports);
-    let name_of = |port| {
-        declared
-            .iter()
-            .find(|(number, _)| *number == port)
-            .map(|(_, name)| name.as_str())
+pub struct WrongPort {
+    ports: Vec<u16>,
+    /// Unset if the ports are only declared.
+    listening: Option<Listening>,
+}
+
+impl Rule for WrongPort {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("wrong_target_port"),
+        specificity: Specificity::Specific,
+        hop: Some(Hop::Pod),
+        section: Section::Listener,
+        symptom: "`connection refused`, always.",
+        known_by: "The pod listens on another port, which is not one for metrics or health. It is \
+                   `inferred` without an agent, and where the pod declares the target port.",
+        fix: "Make the Service's `targetPort` and the server's port agree.",
     };
-    let is_candidate = |&port: &u16| {
-        let is_auxiliary = match name_of(port) {
-            Some(name) if name.contains("webhook") => false,
-            // Where the target is declared, every other declared port has a job of its own.
-            Some(name) => {
-                name_of(target).is_some()
-                    || ["metric", "health", "probe", "prof", "prom"]
-                        .iter()
-                        .any(|word| name.contains(word))
-                    || AUXILIARY_PORTS.contains(&port)
+
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        refusing(facts, failure)?.into_iter().find_map(|at| {
+            let (listening, mut ports) = (
+                Listening::of(facts, failure, at),
+                other_ports(facts, failure, at),
+            );
+            // Too likely to be for metrics to stand against `not_listening`, but worth a mention.
+            let has_8443 = (listening.as_ref()).is_some_and(|it| it.has_port(METRICS_OR_WEBHOOK));
+            let is_likely = !ports.is_empty();
+            if !is_likely
+                && has_8443
+                && !facts.has_ever_worked()
+                && at.address.port() != METRICS_OR_WEBHOOK
+            {
+                ports.push(METRICS_OR_WEBHOOK);
             }
-            None => {
-                AUXILIARY_PORTS.contains(&port)
-                    || MESH_PORTS.contains(&port)
-                    || pod.is_none_or(|pod| pod.host_network)
-            }
-        };
-        port != target && !is_auxiliary && !pod.is_some_and(|pod| pod.plain_ports.contains(&port))
-    };
-    match listeners(case, failure, endpoint) {
-        Some(listeners) => {
-            let reachable = listeners
-                .iter()
-                .filter(|listener| !listener.address.ip().to_canonical().is_loopback());
-            (
-                reachable
-                    .map(|listener| listener.address.port())
-                    .filter(is_candidate)
-                    .collect(),
-                true,
-            )
+            let found = (!ports.is_empty()).then_some(Self { ports, listening })?;
+            let is_observed = is_likely
+                && found.listening.is_some()
+                && !was_just_ready(facts, at, facts.now())
+                && !facts
+                    .pod(at)
+                    .is_some_and(|pod| declares(pod, at.address.port()))
+                && !failure.may_be_foreign(facts);
+            Some(Claim::new(found, is_observed).presence(presence(facts, failure)))
+        })
+    }
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        let (target, others) = (scope.ports(), list(&self.ports));
+        let verb = self.listening.as_ref().map_or("declares", |_| "listens on");
+        let caveat = "Declared ports need not be those that listen: an agent would show";
+        let explanation = Explanation::new(format!(
+            "The Service sends calls to {target}, and {} {verb} {others} instead.",
+            scope.places()
+        ))
+        .observed(self.listening.as_ref().map(Listening::clue))
+        .inferred(self.listening.is_none().then_some(caveat))
+        .needs(&[Repair::EditService]);
+        if scope.is_observed {
+            return explanation.advise(format!(
+                "Set the Service's targetPort to {others}, or make the server listen on {target}."
+            ));
         }
-        None if name_of(target).is_some() => (Vec::new(), false),
-        None => (
-            declared
-                .iter()
-                .map(|&(port, _)| port)
-                .filter(is_candidate)
-                .collect(),
-            false,
-        ),
-    }
-}
-
-fn claims_wrong_port(case: &Case, failure: &Failure) -> Option<Basis> {
-    refusing(case, failure).into_iter().find_map(|endpoint| {
-        // A port that has ever worked is the right one.
-        let is_right = case.wire.last_success(Some(endpoint.address)).is_some()
-            || startup::listened_later(case, failure, endpoint);
-        let (ports, seen) = other_ports(case, failure, endpoint);
-        (!is_right && !ports.is_empty())
-            .then(|| observed_if(seen && !startup::was_just_ready(case, failure, endpoint)))
-    })
-}
-
-pub static WRONG_PORT: Rule =
-    Rule::new(Cause::WrongTargetPort, claims_wrong_port, |case, group| {
-        let found: Vec<_> = group
-            .endpoints
-            .iter()
-            .map(|endpoint| other_ports(case, group.best(), endpoint))
-            .collect();
-        let others = list(found.iter().flat_map(|(ports, _)| ports));
-        let seen = found.iter().any(|&(_, seen)| seen);
-        let verb = if seen { "listens on" } else { "declares" };
-        Account::new(format!(
-            "The Service sends calls to {}, and {} {verb} {others} instead.",
-            group.ports(),
-            group.places()
-        ))
-        .clues(listening_clues(case, group))
-        .clues(
-            (!seen).then(|| {
-                inferred("Declared ports need not be those that listen: an agent would show")
-            }),
+        explanation.inspect(
+            format!(
+                "If {others} is the webhook's port, make it the Service's targetPort. If not, the \
+                 webhook's server has not started. Its log should say which"
+            ),
+            scope.logs(),
         )
-        .fix(format!(
-            "Set the Service's targetPort to {others}, or make the server listen on {}.",
-            group.ports()
-        ))
-    })
-    .present(present);
-
-fn claims_not_listening(case: &Case, failure: &Failure) -> Option<Basis> {
-    if failure.symptom != Symptom::Refused {
-        return None;
     }
-    let suspects = failure.suspects(case);
-    let was_seen = failure
-        .connection()
-        .is_some_and(|connection| connection.on(&Side::Webhook).is_some());
-    if was_seen || suspects.iter().any(|endpoint| is_deaf(case, endpoint)) {
-        return Some(Basis::Observed);
-    }
-    let all_listen = !suspects.is_empty()
-        && suspects
-            .iter()
-            .all(|endpoint| listens(case, endpoint) == Some(true));
-    (!all_listen).then_some(Basis::Inferred)
 }
 
-pub static NOT_LISTENING: Rule =
-    Rule::new(Cause::NotListening, claims_not_listening, |case, group| {
-        let is_seen = group
-            .failures
-            .iter()
-            .any(|failure| claims_not_listening(case, failure) == Some(Basis::Observed));
-        let pods: Vec<_> = group
-            .endpoints
-            .iter()
-            .filter_map(|endpoint| case.pod(endpoint))
-            .collect();
-        let crashed = pods.iter().find(|pod| pod.restarts > 0);
-        let is_leaving = group.endpoints.iter().all(|endpoint| {
-            case.is_gone(endpoint)
-                || case
-                    .routable()
+pub struct NotListening {
+    listening: Option<Listening>,
+    pod: Option<PodFacts>,
+    was_seen: bool,
+    is_leaving: bool,
+}
+
+impl Rule for NotListening {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("not_listening"),
+        specificity: Specificity::General,
+        hop: Some(Hop::Pod),
+        section: Section::Listener,
+        symptom: "`connection refused`.",
+        known_by: "The pod's own kernel refused, or the agent sees no listener, and no other cause \
+                   of this section applies. Without an agent on its node it is `inferred`.",
+        fix: "Read the pod's log, and add a readiness probe on the webhook's port.",
+    };
+
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        let suspects = refusing(facts, failure)?;
+        let silent = suspects.iter().find(|at| has_no_listener(facts, at));
+        let was_seen = failure.has_arrived() || silent.is_some();
+        let listens = |at: &&Endpoint| listeners::listens(facts, at) == Some(true);
+        if !was_seen && !suspects.is_empty() && suspects.iter().all(listens) {
+            return None;
+        }
+        let at = silent.or(suspects.first());
+        let is_leaving = |at: &&Endpoint| {
+            facts.is_gone(at)
+                || facts
+                    .routable
                     .iter()
-                    .any(|routable| routable.terminating && routable.address == endpoint.address)
-        });
-        let summary = if is_seen {
-            format!(
-                "Nothing listens on {} in {}.",
-                group.ports(),
-                group.places()
-            )
-        } else {
-            format!(
-                "Connections to {} are refused, most likely because nothing listens on {}.",
-                group.places(),
-                group.ports()
-            )
+                    .any(|it| it.terminating && it.is_same(at))
         };
-        let account = Account::new(summary)
-            .clues(listening_clues(case, group))
-            .clues((!is_seen).then(|| inferred(LOOKALIKES)))
-            .clues(crashed.map(|pod| {
-                observed(format!(
-                    "Pod {} has restarted {} times, the last after {}",
-                    pod.name,
-                    pod.restarts,
-                    pod.last_exit.as_deref().unwrap_or("an exit")
-                ))
-            }));
-        if is_leaving && !group.endpoints.is_empty() {
-            return account.fix(
+        let found = Self {
+            listening: at.and_then(|at| Listening::of(facts, failure, at)),
+            pod: at.and_then(|at| facts.pod(at)).cloned(),
+            was_seen,
+            is_leaving: !suspects.is_empty() && suspects.iter().all(is_leaving),
+        };
+        // That nothing listens is only the symptom where the call is at the wrong port or pod.
+        let is_misdirected = failure.may_be_foreign(facts)
+            || at.is_some_and(|at| !other_ports(facts, failure, at).is_empty());
+        Some(Claim::new(found, was_seen && !is_misdirected).presence(presence(facts, failure)))
+    }
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        let (ports, places) = (scope.ports(), scope.places());
+        let summary = match (self.was_seen, scope.is_current) {
+            (true, true) => format!("Nothing listens on {ports} in {places}."),
+            (true, false) => format!("Calls found nothing listening on {ports} in {places}."),
+            (false, _) => format!(
+                "Connections to {places} are refused, most likely because nothing listens on {ports}."
+            ),
+        };
+        let restarts = (self.pod.as_ref()).and_then(|pod| {
+            Some(format!(
+                "Pod {} has had {}",
+                pod.name,
+                restarts::describe(pod)?
+            ))
+        });
+        let explanation = Explanation::new(summary)
+            .observed(self.listening.as_ref().map(Listening::clue))
+            .inferred((!self.was_seen).then_some(LOOKALIKES))
+            .observed(restarts);
+        if self.is_leaving {
+            return explanation.advise(
                 "The pod stopped listening while calls were still routed to it. Give it a preStop \
                  sleep of a few seconds.",
             );
         }
-        account
-            .fix(format!(
-                "Give the pod a readiness probe on {}, so that it gets no calls while it does not \
-                 listen. Its log should say why it does not:",
-                group.ports()
-            ))
-            .then(case.logs(&group.endpoints, &["--tail=50"]))
-    })
-    .present(present);
+        let is_probed = |pod: &PodFacts| {
+            (scope.endpoints.iter()).any(|at| pod.readiness_ports.contains(&at.address.port()))
+        };
+        let probe = self.pod.as_ref().filter(|pod| !is_probed(pod)).map(|_| {
+            format!("Give the pod a readiness probe on {ports}, so that it gets no calls while it does not listen.")
+        });
+        explanation
+            .inspect(
+                format!("The server's log should say why it does not listen on {ports}"),
+                scope.logs(),
+            )
+            .advise_if(probe)
+            .needs(&[Repair::EditWorkload])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        diagnose::tests::scene::Scene,
+        model::Outcome::{Refused, SynDropped},
+    };
+
+    fn refused_with(listeners: &[&str]) -> Scene {
+        Scene::new().listens(listeners).on_both(Refused)
+    }
+
+    #[test]
+    fn loopback_counts_only_on_the_target_port() {
+        refused_with(&["127.0.0.1:9443"])
+            .is("broken listening_on_loopback")
+            .says("0.0.0.0");
+        refused_with(&["127.0.0.1:6060"]).is("broken not_listening");
+    }
+
+    #[test]
+    fn another_port_is_the_webhooks_only_where_the_target_is_not_declared() {
+        (refused_with(&["[::]:10443"]).pod(|it| it.ports.clear()))
+            .is("broken wrong_target_port")
+            .says("targetPort to 10443");
+        refused_with(&["[::]:10443"])
+            .is("broken wrong_target_port?")
+            .or_else("not_listening");
+    }
+
+    #[test]
+    fn a_port_for_metrics_is_never_made_the_target() {
+        for listener in ["[::]:8443", "[::]:8080"] {
+            refused_with(&[listener])
+                .is("broken not_listening")
+                .never("targetPort");
+        }
+        refused_with(&["[::]:8443"])
+            .answer()
+            .or_else("wrong_target_port");
+    }
+
+    #[test]
+    fn the_only_pod_is_broken_before_anybody_calls() {
+        Scene::new().listens(&[]).is("broken not_listening");
+        Scene::new()
+            .listens(&[])
+            .add_pod("webhook-b")
+            .is("at_risk not_listening");
+    }
+
+    #[test]
+    fn a_listener_that_is_out_of_sight_is_not_missing() {
+        Scene::new().listens(&["0.0.0.0:15006"]).is("idle");
+        Scene::new()
+            .ago(600)
+            .listens(&[])
+            .ago(300)
+            .answers()
+            .counted(9, &[])
+            .is("healthy");
+    }
+
+    #[test]
+    fn a_firewalls_refusal_is_not_the_pods() {
+        (Scene::new()
+            .fails(Refused, SynDropped)
+            .reason("NETFILTER_DROP"))
+        .is("broken dropped_on_webhook_node");
+    }
+}

@@ -1,278 +1,275 @@
 //! The pod was given calls before it listened.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::{Account, Group, Rule, observed_if, refusal};
+use super::{
+    explanation::Explanation,
+    rule::{Claim, Entry, Rule, Section, Specificity},
+    scope::Scope,
+    shared::listening::{self, LOOKALIKES, other_ports, refusing},
+};
 use crate::{
+    admission::recovery::Repair,
     diagnose::{
-        case::{Case, is_same, shift},
-        connection::Connection,
-        failure::{Failure, Source},
-        wire::accepts,
-        words::{date, inferred, list, observed, span},
+        facts::{
+            backend::Facts,
+            connections::Connection,
+            listeners,
+            pods::{ROUNDING, STARTING, turned_ready, was_just_ready},
+            timeline::shift,
+        },
+        failures::failure::{Failure, Source},
+        words::{date, list, span},
     },
-    model::{Basis, Cause, ChangeKind, Endpoint, Moment, Side, Symptom, WebhookKind},
+    model::{Cause, Endpoint, Hop, Moment, WebhookKind},
 };
 
-const STARTING: SignedDuration = SignedDuration::from_mins(1);
-/// The API keeps whole seconds, and the agent hears a little later.
-const ROUNDING: SignedDuration = SignedDuration::from_secs(2);
-
-fn failed_at(case: &Case, failure: &Failure) -> Timestamp {
-    failure.connection().map_or(case.now(), Connection::ended)
-}
-
-/// When the endpoint last turned ready before `before`. The agent's record outlives the pod.
-fn turned_ready(case: &Case, endpoint: &Endpoint, before: Timestamp) -> Option<Timestamp> {
-    let before = shift(before, ROUNDING);
-    let changes = case.wire.changes.iter().filter(|change| {
-        change.kind == ChangeKind::Ready
-            && change.endpoint == endpoint.address
-            && change.pod == endpoint.pod
-            && change.time <= before
-    });
-    let recorded = changes.map(|change| change.time).max();
-    match case
-        .pod(endpoint)
-        .and_then(|pod| pod.ready_since)
-        .filter(|&ready| ready <= before)
-    {
-        Some(ready) => Some(
-            recorded
-                .filter(|&time| (ready..shift(ready, ROUNDING)).contains(&time))
-                .unwrap_or(ready),
-        ),
-        None => recorded,
-    }
-}
-
-pub(super) fn was_just_ready(case: &Case, failure: &Failure, endpoint: &Endpoint) -> bool {
-    let failed = failed_at(case, failure);
-    turned_ready(case, endpoint, failed)
-        .is_some_and(|ready| failed.duration_since(ready) < STARTING)
-}
-
-/// When a listener for the endpoint first appeared after `after`.
-fn began_listening(case: &Case, endpoint: &Endpoint, after: Timestamp) -> Option<Timestamp> {
-    let changes = case
-        .wire
-        .changes
-        .iter()
-        .filter(|change| change.endpoint == endpoint.address && change.pod == endpoint.pod);
-    let recorded = changes.flat_map(|change| &change.listeners);
-    let current = case
-        .wire
-        .listeners(endpoint.address)
-        .filter(|_| !case.is_gone(endpoint));
-    let listeners = recorded
-        .chain(current.into_iter().flatten())
-        .filter(|listener| accepts(listener, endpoint.address));
-    listeners
-        .filter_map(|listener| listener.since)
-        .filter(|&since| since > after)
-        .min()
-}
-
-pub(super) fn listened_later(case: &Case, failure: &Failure, endpoint: &Endpoint) -> bool {
-    match &failure.source {
-        Source::Wire(connection) => {
-            let connected = case.wire.established(Some(endpoint.address)).any(|event| {
-                event.time > connection.ended()
-                    && event
-                        .endpoint
-                        .as_ref()
-                        .is_some_and(|at| at.pod == endpoint.pod)
-            });
-            let listens = connection.on(&Side::Webhook).is_some()
-                && refusal::listens(case, endpoint) == Some(true);
-            connected || listens || began_listening(case, endpoint, connection.ended()).is_some()
-        }
-        // An error has no time: it will do that the pod was ready and deaf within the window.
-        Source::Pasted(_) => turned_ready(case, endpoint, case.now()).is_some_and(|ready| {
-            began_listening(case, endpoint, shift(ready, ROUNDING).max(case.start())).is_some()
-        }),
-        _ => false,
-    }
-}
-
-fn claims(case: &Case, failure: &Failure) -> Option<Basis> {
-    if failure.symptom != Symptom::Refused {
-        return None;
-    }
-    let was_seen = failure
-        .connection()
-        .is_some_and(|connection| connection.on(&Side::Webhook).is_some());
-    failure
-        .suspects(case)
-        .into_iter()
-        .filter(|endpoint| endpoint.pod.is_some())
-        .find_map(|endpoint| {
-            if listened_later(case, failure, endpoint) {
-                return Some(observed_if(was_seen));
-            }
-            let is_starting = was_just_ready(case, failure, endpoint)
-                && refusal::listens(case, endpoint) != Some(true);
-            is_starting.then(|| observed_if(was_seen || refusal::is_deaf(case, endpoint)))
-        })
-}
-
-pub static READY_TOO_EARLY: Rule =
-    Rule::new(Cause::ReadyBeforeListening, claims, explain).present(refusal::present);
-
 /// The moments of one pod's start.
-struct Start {
+pub struct ReadyBeforeListening {
+    endpoint: Endpoint,
+    /// When the configuration was created, if that is part of this story.
+    installed: Option<Timestamp>,
     ready: Option<Timestamp>,
     refusals: Vec<Timestamp>,
     listening: Option<Timestamp>,
     answered: Option<Timestamp>,
+    readiness_ports: Option<Vec<u16>>,
+    is_unseen: bool,
 }
 
-impl Start {
-    fn of(case: &Case, group: &Group, endpoint: &Endpoint) -> Self {
-        let at = Some(endpoint.address);
-        let is_here = |connection: &&Connection| {
-            connection
-                .endpoint()
-                .is_none_or(|there| is_same(&there, endpoint))
+impl Rule for ReadyBeforeListening {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("ready_before_listening"),
+        specificity: Specificity::Broad,
+        hop: Some(Hop::Pod),
+        section: Section::Listener,
+        symptom: "`connection refused` during an install or a rollout. The second try passes.",
+        known_by: "The pod had never listened, and either began to after the refusal, or turned \
+                   Ready less than a minute ago. The timeline has the order.",
+        fix: "Add a readiness probe on the webhook's port, and hold installs with \
+              [`wait`](wait.md). A longer timeout cannot cure a refusal. Objects that were \
+              admitted before the configuration existed were never mutated or validated.",
+    };
+
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        let mut pods = refusing(facts, failure)?
+            .into_iter()
+            .filter(|at| at.pod.is_some());
+        pods.find_map(|at| {
+            let start = Self::of(facts, failure, at);
+            let is_observed = if start.listened_before(facts, failure) {
+                return None;
+            } else if start.listened_later(facts, failure) {
+                failure.has_arrived()
+            } else if was_just_ready(facts, at, facts.now())
+                && listeners::listens(facts, at) != Some(true)
+            {
+                (failure.has_arrived() || listeners::has_no_listener(facts, at))
+                    && other_ports(facts, failure, at).is_empty()
+                    && !failure.may_be_foreign(facts)
+            } else {
+                return None;
+            };
+            Some(Claim::new(start, is_observed).presence(listening::presence(facts, failure)))
+        })
+    }
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        let port = self.endpoint.address.port();
+        let probes = self.readiness_ports.as_ref().map(|ports| match &ports[..] {
+            [] => format!(
+                "The pod has no readiness probe on port {port}, so Ready says nothing of the webhook"
+            ),
+            _ if ports.contains(&port) => {
+                format!("The pod has a readiness probe on port {port}, which had not yet noticed")
+            }
+            _ => format!("The pod's readiness probe checks port {}, not {port}", list(ports)),
+        });
+        let mutates = (scope.backend.webhooks.iter()).any(|it| it.kind == WebhookKind::Mutating);
+        // During an install, objects also race the configuration itself.
+        let missed = self.installed.map(|created| {
+            let fate = if mutates {
+                "never mutated: create them again"
+            } else {
+                "never validated"
+            };
+            format!(
+                "Objects admitted before the configuration existed ({}) were {fate}.",
+                date(created)
+            )
+        });
+        let has_probe = self.readiness_ports.iter().flatten().any(|&it| it == port);
+        let probe = if has_probe {
+            "Make the readiness probe fail until the server listens.".to_owned()
+        } else {
+            format!("Add a readiness probe on port {port}.")
         };
-        let mut refusals: Vec<_> = group
+        let explanation = Explanation::new(self.summary(scope))
+            .observed(probes)
+            .inferred(self.is_unseen.then_some(LOOKALIKES))
+            .advise(probe + " A longer timeout cannot cure a refusal, which comes at once.")
+            .inspect(
+                "Hold the rest of an install until the webhook really serves",
+                scope.wait(),
+            )
+            .advise_if(missed)
+            .needs(&[Repair::EditWorkload]);
+        Explanation {
+            timeline: self.timeline(),
+            ..explanation
+        }
+    }
+}
+
+impl ReadyBeforeListening {
+    fn of(facts: &Facts, failure: &Failure, at: &Endpoint) -> Self {
+        let refusals: Vec<_> = failure
             .connections()
-            .filter(is_here)
+            .iter()
             .map(Connection::ended)
             .collect();
-        refusals.sort();
-        let ready = turned_ready(case, endpoint, *refusals.first().unwrap_or(&case.now()));
-        let after = refusals.last().copied().or(ready).unwrap_or(case.now());
-        let answers = case.wire.answers(at).map(|answers| answers.first);
-        let handshakes = case.wire.established(at).map(|event| event.time);
-        let is_later = |time: &Timestamp| *time > after;
+        let ready = turned_ready(facts, at, *refusals.first().unwrap_or(&facts.now()));
+        let after = refusals.last().copied().or(ready).unwrap_or(facts.now());
+        let timeline = facts.timeline(Some(at));
+        let answers = timeline.answers.iter().map(|answers| answers.first);
+        let mut handshakes = timeline.handshakes.iter().filter(|it| it.time > after);
+        let own = handshakes.find(|it| it.endpoint.as_ref().is_some_and(|it| it.pod == at.pod));
         Self {
+            endpoint: at.clone(),
+            installed: facts
+                .created()
+                .filter(|&it| it >= facts.evidence.window_start()),
             ready,
             refusals,
-            listening: began_listening(case, endpoint, after),
-            answered: answers
-                .filter(is_later)
-                .min()
-                .or(handshakes.filter(is_later).min()),
+            listening: listeners::starts(facts, at)
+                .into_iter()
+                .find(|&it| it > after),
+            answered: own.map(|own| answers.filter(|&it| it > after).min().unwrap_or(own.time)),
+            readiness_ports: facts.pod(at).map(|pod| pod.readiness_ports.clone()),
+            is_unseen: facts.wire.beside(at).is_none() && !facts.is_gone(at),
         }
     }
 
-    fn summary(&self, case: &Case, pod: &str, port: u16) -> String {
-        match (self.ready, self.listening.or(self.answered)) {
-            (Some(ready), Some(served)) if served.duration_since(ready) < STARTING * 10 => {
-                let about = if self.listening.is_some() {
-                    ""
-                } else {
-                    "up to "
-                };
-                let early = span(served.duration_since(ready));
-                format!(
-                    "Pod {pod} was Ready for {about}{early} before it listened on port {port}, \
-                     and refused calls meanwhile."
-                )
+    /// Since it turned ready. An address may have been another pod's before.
+    fn listened_before(&self, facts: &Facts, failure: &Failure) -> bool {
+        let (at, refused) = (&self.endpoint, failure.time(facts));
+        let is_before = |time: Timestamp| Some(time) >= self.ready && time < refused;
+        let timeline = facts.timeline(Some(at));
+        let mut successes = (timeline.handshakes.iter().map(|it| it.time))
+            .chain(timeline.answers.iter().map(|it| it.last));
+        !failure.is_hearsay()
+            && (successes.any(is_before) || listeners::starts(facts, at).into_iter().any(is_before))
+    }
+
+    fn listened_later(&self, facts: &Facts, failure: &Failure) -> bool {
+        match failure.source {
+            Source::Wire(_) => {
+                let listens = listeners::listens(facts, &self.endpoint) == Some(true);
+                let is_seen = self.listening.is_some()
+                    || self.answered.is_some()
+                    || (failure.has_arrived() && listens);
+                // A pod that was ready for long before the refusal has had a listener.
+                let is_old = self
+                    .ready
+                    .is_some_and(|ready| self.refusals[0] > shift(ready, STARTING * 10));
+                is_seen && !is_old
             }
-            (None, Some(_))
-                if let (Some(first), Some(listening)) = (self.refusals.first(), self.listening) =>
-            {
-                let early = span(listening.duration_since(*first));
-                format!(
-                    "Pod {pod} was Ready for at least {early} before it listened on port {port}, \
-                     and refused calls meanwhile."
-                )
-            }
-            (_, Some(_)) => format!(
-                "Pod {pod} counted as Ready while it did not listen on port {port}, and refused \
-                 calls until it did."
-            ),
-            (Some(ready), None) => format!(
-                "Pod {pod} turned Ready {}, and was not listening on port {port} when it was \
-                 called.",
-                case.ago(ready)
-            ),
-            (None, None) => format!("Pod {pod} was Ready before it listened on port {port}."),
+            // An error has no time: it will do that the pod was ready first, within the window.
+            Source::Reported(_) => self.ready.is_some_and(|ready| {
+                self.listening > Some(shift(ready, ROUNDING).max(facts.start()))
+            }),
+            _ => false,
         }
     }
 
-    fn timeline(&self, case: &Case, endpoint: &Endpoint) -> Vec<Moment> {
+    fn summary(&self, scope: &Scope) -> String {
+        let (pod, port) = (
+            self.endpoint.pod.as_deref().unwrap_or_default(),
+            self.endpoint.address.port(),
+        );
+        let served = self.listening.or(self.answered);
+        let since = self.ready.or(self.refusals.first().copied());
+        if let Some((since, served)) = since.zip(served) {
+            let about = match (self.ready, self.listening) {
+                (Some(_), Some(_)) => "",
+                (Some(_), None) => "up to ",
+                (None, Some(_)) => "at least ",
+                (None, None) => "about ",
+            };
+            return format!(
+                "Pod {pod} was Ready for {about}{} before it listened on port {port}, and refused \
+                 calls meanwhile.",
+                span(served.duration_since(since))
+            );
+        }
+        match self.ready {
+            Some(ready) => format!(
+                "Pod {pod} turned Ready {}, before it listened on port {port}.",
+                scope.ago(ready)
+            ),
+            None => format!("Pod {pod} was Ready before it listened on port {port}."),
+        }
+    }
+
+    fn timeline(&self) -> Vec<Moment> {
         let refusals = self.refusals.len();
         let last = self.refusals.last().copied().filter(|_| refusals > 1);
         let moments = [
-            (installed(case), "configuration created".to_owned()),
-            (self.ready, format!("endpoint {} ready", endpoint.address)),
+            (self.installed, "configuration created".to_owned()),
+            (
+                self.ready,
+                format!("endpoint {} ready", self.endpoint.address),
+            ),
             (self.refusals.first().copied(), "first refusal".to_owned()),
             (last, format!("last of {refusals} refusals")),
             (self.listening, "began to listen".to_owned()),
             (self.answered, "first answer".to_owned()),
         ];
-        let moments = moments
-            .into_iter()
-            .filter_map(|(time, text)| Some(Moment { time: time?, text }));
+        let moments = moments.into_iter();
+        let moments = moments.filter_map(|(time, text)| Some(Moment { time: time?, text }));
         let mut timeline: Vec<_> = moments.collect();
         timeline.sort_by_key(|moment| moment.time);
         timeline
     }
 }
 
-fn explain(case: &Case, group: &Group) -> Account {
-    let mut suspects = group.best().suspects(case).into_iter();
-    let found = suspects.find_map(|endpoint| Some((endpoint, endpoint.pod.as_deref()?)));
-    let (endpoint, pod) = found.expect("this rule claims only failures at pods");
-    let (start, port) = (Start::of(case, group, endpoint), endpoint.address.port());
-    let probes = case
-        .pod(endpoint)
-        .map(|pod| match &pod.readiness_ports[..] {
-            [] => format!(
-                "The pod has no readiness probe on port {port}, so Ready says nothing of the \
-                 webhook"
-            ),
-            ports if ports.contains(&port) => {
-                format!("The pod has a readiness probe on port {port}, which had not yet noticed")
-            }
-            ports => format!(
-                "The pod's readiness probe checks port {}, not {port}",
-                list(ports)
-            ),
-        });
-    let is_unseen = case.wire.beside(endpoint.address).is_none() && !case.is_gone(endpoint);
-    let webhook = case.backend.webhooks.first();
-    let name = webhook.map_or(&case.backend.name, |webhook| &webhook.configuration);
-    let account = Account::new(start.summary(case, pod, port))
-        .clues(probes.map(observed))
-        .clues(is_unseen.then(|| inferred(refusal::LOOKALIKES)))
-        .fix(format!(
-            "Add a readiness probe on port {port}. A longer timeout cannot cure a refusal, which \
-             comes at once."
-        ))
-        .fix("Hold the rest of an install until the webhook really serves:")
-        .fix(case.command(&["webhook-trace", "wait", name]))
-        .then(missed_objects(case));
-    Account {
-        timeline: start.timeline(case, endpoint),
-        ..account
+#[cfg(test)]
+mod tests {
+    use crate::{diagnose::tests::scene::Scene, model::Outcome::Refused};
+
+    fn refused_after_turning_ready(ago: i64) -> Scene {
+        Scene::new()
+            .listens(&[])
+            .ago(ago)
+            .turns_ready()
+            .ago(ago - 2)
+            .on_both(Refused)
     }
-}
 
-/// When the configuration was created, if that is part of this story.
-fn installed(case: &Case) -> Option<Timestamp> {
-    case.created()
-        .filter(|&created| created >= case.evidence.window_start())
-}
+    #[test]
+    fn the_gap_between_ready_and_listening_is_measured() {
+        refused_after_turning_ready(30).is("broken ready_before_listening");
+        (refused_after_turning_ready(30).ago(22).starts_listening())
+            .is("recovered ready_before_listening")
+            .says("Ready for 8.0 s before it listened")
+            .says("Add a readiness probe on port 9443");
+    }
 
-/// During an install, objects also race the configuration itself.
-fn missed_objects(case: &Case) -> Option<String> {
-    let created = installed(case)?;
-    let mutates = case
-        .backend
-        .webhooks
-        .iter()
-        .any(|webhook| webhook.kind == WebhookKind::Mutating);
-    let fate = if mutates {
-        "never mutated: create them again"
-    } else {
-        "never validated"
-    };
-    Some(format!(
-        "Objects admitted before the configuration existed ({}) were {fate}.",
-        date(created)
-    ))
+    #[test]
+    fn a_pod_that_still_does_not_listen_is_no_longer_starting() {
+        refused_after_turning_ready(300).is("broken not_listening");
+    }
+
+    #[test]
+    fn a_pod_that_has_served_is_no_longer_starting() {
+        (Scene::new()
+            .ago(30)
+            .turns_ready()
+            .ago(25)
+            .answers()
+            .ago(9)
+            .listens(&[])
+            .on_both(Refused))
+        .is("broken not_listening");
+    }
 }

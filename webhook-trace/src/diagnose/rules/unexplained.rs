@@ -1,125 +1,218 @@
 //! A failure that the evidence does not settle: what it may be, and what would tell.
 
-use super::{Account, Group, Rule, certificate, network, node};
+use super::{
+    explanation::Explanation,
+    rule::{Claim, Entry, Rule, Section, Specificity},
+    scope::{Scope, words},
+    shared::{
+        chain::{self, Chain},
+        policies::Policies,
+    },
+};
 use crate::{
-    diagnose::{case::Case, failure::Source, words::inferred},
+    diagnose::{
+        facts::{
+            backend::Facts,
+            coverage::{Doubt, has_undecided_arrival},
+        },
+        failures::{
+            failure::{Failure, Source},
+            silence,
+        },
+    },
     model::{Cause, Symptom},
 };
 
-pub static UNEXPLAINED: Rule =
-    Rule::new(Cause::Unexplained, |_, _| None, explain).present(certificate::present);
-
-fn explain(case: &Case, group: &Group) -> Account {
-    let failure = group.best();
-    let places = group.places();
-    let is_probe = matches!(failure.source, Source::Probe);
-    let summary = match failure.symptom {
-        Symptom::DialTimeout | Symptom::RequestUnacked => format!(
-            "Packets to {places} go unanswered, so it is not a slow handler. They are lost in the \
-             network, on that node, or on the way back."
-        ),
-        Symptom::Timeout if is_probe => format!(
-            "The probe of {places} goes unanswered, so it is not a slow handler. Either the pod \
-             stalls in the TLS handshake, or packets are lost on the way there or back."
-        ),
-        Symptom::Timeout if case.probe_passed(None) => "Calls timed out, and the path works now. \
-                                                        That leaves a slow handler, an MTU hole, \
-                                                        or a fault that has passed."
-            .to_owned(),
-        Symptom::Timeout => "Calls time out. A security group, a NetworkPolicy, an MTU hole and a \
-                             slow handler all do that."
-            .to_owned(),
-        Symptom::Unreachable => format!(
-            "The dial to {places} is rejected with an error. A firewall, a missing route and a \
-             pod that has gone all do that."
-        ),
-        Symptom::Refused => "A connection was refused, and not by the pods as they are now. The \
-                             Service may have had no endpoint then, or a firewall rejects."
-            .to_owned(),
-        Symptom::Cut => "The webhook's end closes the connection, either during the TLS handshake \
-                         or with the request outstanding."
-            .to_owned(),
-        Symptom::HandshakeFailure => "The webhook refuses the TLS handshake. It either demands a \
-                                      client certificate, or has no cipher suite in common with \
-                                      the API server."
-            .to_owned(),
-        Symptom::CertRejected => format!(
-            "The API server rejects the certificate of {places}. Whether as untrusted, expired or \
-             misnamed is not known."
-        ),
-        Symptom::FailedAtOnce if network::doubt(case, failure).is_none() => {
-            "Calls fail at once, and no failure reaches the webhook's node. That is no silent \
-             drop: suspect a proxy, a tunnel that is down, an address that the control plane will \
-             not dial, or a firewall that rejects."
-                .to_owned()
-        }
-        Symptom::FailedAtOnce => "Calls fail before their timeout, as after a refusal, a rejected \
-                                  certificate or a proxy's error."
-            .to_owned(),
-        _ => "Calls fail, in a way that webhook-trace does not recognise.".to_owned(),
-    };
-    let is_silence = failure.symptom.is_timeout() || failure.symptom == Symptom::Unreachable;
-    let doubt =
-        network::doubt(case, failure).filter(|_| is_silence && !case.evidence.agents.is_empty());
-    let has_arrived = is_probe
-        && group
-            .endpoints
-            .iter()
-            .any(|endpoint| case.wire.has_undecided_arrival(endpoint.address));
-    let account = Account::new(summary)
-        .clues(doubt.map(|doubt| {
-            inferred(format!(
-                "Silence on the webhook's side proves nothing here: {doubt}"
-            ))
-        }))
-        .clues(node::policies_clue(case, group).filter(|_| is_silence))
-        .clues(if failure.symptom == Symptom::CertRejected {
-            certificate::clues(case, group)
-        } else {
-            Vec::new()
-        })
-        .then(is_silence.then(|| {
-            if has_arrived {
-                return "Ask again in ten seconds, when that connection has an outcome.".to_owned();
-            }
-            format!(
-                "Check that TCP {} on {} is open to {}, in security groups and in NetworkPolicies.",
-                group.ports(),
-                group.nodes(),
-                group.sources(case)
-            )
-        }));
-    next_steps(case, group, account)
+pub struct Unexplained {
+    symptom: Symptom,
+    path: Path,
+    doubt: Option<Doubt>,
+    policies: Policies,
+    chain: Option<Chain>,
+    missing: Vec<Missing>,
 }
 
-fn next_steps(case: &Case, group: &Group, mut account: Account) -> Account {
-    let symptom = group.best().symptom;
-    if case.facts.errors.is_empty() && !symptom.is_timeout() {
-        account = account.fix(
-            "The error's text tells these apart. Pass it with --error; under failurePolicy Ignore \
-             it is in the API server's log.",
-        );
+/// What is known of the way to the pods.
+#[derive(Clone, Copy, PartialEq)]
+enum Path {
+    ProbeFailed,
+    ProbePassed,
+    /// The probe's connection has arrived, and has no outcome yet.
+    Undecided,
+    NothingArrived,
+    Unknown,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Missing {
+    Error,
+    Probe,
+    Agent,
+}
+
+impl Rule for Unexplained {
+    const ENTRY: &Entry = &Entry {
+        cause: Cause("unexplained"),
+        specificity: Specificity::Fallback,
+        hop: None,
+        section: Section::Handler,
+        symptom: "Any.",
+        known_by: "Calls fail, and the evidence does not settle why. The finding lists what it may be.",
+        fix: "Add what the finding asks for: `--error`, `--probe`, or an agent on the node that it \
+              names.",
+    };
+
+    fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
+        let (symptom, suspects) = (failure.symptom, failure.suspects(facts));
+        let doubt = silence::doubt(facts, failure);
+        let path = match failure.source {
+            Source::Probe(_) if suspects.iter().any(|at| has_undecided_arrival(facts, at)) => {
+                Path::Undecided
+            }
+            Source::Probe(_) => Path::ProbeFailed,
+            _ if facts.probe_passed(failure.endpoint.as_ref()) => Path::ProbePassed,
+            _ if doubt.is_none() => Path::NothingArrived,
+            _ => Path::Unknown,
+        };
+        let can_be_probed = facts.service_name().is_some() && failure.connection().is_none();
+        let is_unwatched =
+            suspects.is_empty() || suspects.iter().any(|at| facts.wire.beside(at).is_none());
+        let missing = [
+            (facts.reports.is_empty() && !symptom.is_timeout()).then_some(Missing::Error),
+            (facts.objects.probes.is_empty() && can_be_probed).then_some(Missing::Probe),
+            is_unwatched.then_some(Missing::Agent),
+        ];
+        let found = Self {
+            symptom,
+            path,
+            doubt: doubt.filter(|_| !facts.evidence.agents.is_empty()),
+            policies: Policies::of(facts, failure),
+            chain: symptom.is_certificate().then(|| Chain::of(facts, failure)),
+            missing: missing.into_iter().flatten().collect(),
+        };
+        Some(Claim::inferred(found).presence(chain::presence(facts, failure)))
     }
-    if case.facts.probes.is_empty()
-        && case.service_name().is_some()
-        && group.connections().next().is_none()
-    {
-        account = account
-            .fix("Have the API server dial the pods now:")
-            .fix(case.command(&["webhook-trace", "why", &case.backend.name, "--probe"]));
+
+    fn explain(&self, scope: &Scope) -> Explanation {
+        let mut explanation = Explanation::new(self.summary(&scope.places()))
+            .observed(self.chain.iter().flat_map(Chain::clues));
+        if self.symptom.is_timeout() || self.symptom == Symptom::Unreachable {
+            let doubt = (self.doubt.as_ref())
+                .map(|doubt| format!("Silence on the webhook's side proves nothing here: {doubt}"));
+            let advice = match self.path {
+                Path::ProbePassed => None,
+                Path::Undecided => Some(
+                    "Ask again in ten seconds, when that connection has an outcome.".to_owned(),
+                ),
+                _ => Some(format!(
+                    "Check that TCP {} on {} is open to {}, in security groups and in NetworkPolicies.",
+                    scope.ports(),
+                    scope.nodes(),
+                    scope.sources()
+                )),
+            };
+            explanation = explanation
+                .inferred(doubt)
+                .observed(self.policies.clue())
+                .advise_if(advice);
+        }
+        for missing in &self.missing {
+            explanation = match missing {
+                Missing::Error => explanation.advise(
+                    "The error's text tells these apart. Pass it with --error; under failurePolicy \
+                     Ignore it is in the API server's log.",
+                ),
+                Missing::Probe => explanation.inspect(
+                    "Have the API server dial the pods now",
+                    Some(words(&[
+                        "webhook-trace",
+                        "why",
+                        &scope.backend.name,
+                        "--probe",
+                    ])),
+                ),
+                Missing::Agent => explanation.advise(format!(
+                    "Run the agent on {}, repeat the write, and ask again.",
+                    scope.nodes()
+                )),
+            };
+        }
+        let is_worth_repeating = !self.missing.contains(&Missing::Agent)
+            && (explanation.steps.is_empty() || self.symptom.is_timeout());
+        explanation.advise_if(
+            is_worth_repeating.then_some("Repeat the write, and ask again while it is failing."),
+        )
     }
-    if group.endpoints.is_empty()
-        || group
-            .endpoints
-            .iter()
-            .any(|endpoint| case.wire.beside(endpoint.address).is_none())
-    {
-        account = account.fix(format!(
-            "Run the agent on {}, repeat the write, and ask again.",
-            group.nodes()
-        ));
-    } else if account.fix.is_empty() || symptom.is_timeout() {
-        account = account.fix("Repeat the write, and ask again while it is failing.");
+}
+
+impl Unexplained {
+    fn summary(&self, places: &str) -> String {
+        let text = match (self.symptom, self.path) {
+            (Symptom::DialTimeout | Symptom::RequestUnacked, _) => &format!(
+                "Packets to {places} go unanswered, so it is not a slow handler. They are lost in \
+                 the network, on that node, or on the way back."
+            ),
+            (Symptom::Timeout, Path::ProbeFailed | Path::Undecided) => &format!(
+                "The probe of {places} goes unanswered, so it is not a slow handler. Either the pod \
+                 stalls in the TLS handshake, or packets are lost on the way there or back."
+            ),
+            (Symptom::Timeout, Path::ProbePassed) => {
+                "Calls timed out, and the pods can be reached now. That leaves a slow handler, an \
+                 MTU hole, the way through the ClusterIP, or a fault that has passed."
+            }
+            (Symptom::Timeout, _) => {
+                "Calls time out. A security group, a NetworkPolicy, an MTU hole and a slow handler \
+                 all do that."
+            }
+            (Symptom::Unreachable, _) => &format!(
+                "The dial to {places} is rejected with an error. A firewall, a missing route and a \
+                 pod that has gone all do that."
+            ),
+            (Symptom::Refused, _) => {
+                "A connection was refused, and not by the pods as they are now. The Service may \
+                 have had no endpoint then, or a firewall rejects."
+            }
+            (Symptom::Cut, _) => {
+                "The webhook's end closes the connection, either during the TLS handshake or with \
+                 the request outstanding."
+            }
+            (Symptom::HandshakeFailure, _) => {
+                "The webhook refuses the TLS handshake. It demands a client certificate, has no \
+                 cipher suite in common with the API server, or has no certificate."
+            }
+            (Symptom::CertRejected, _) => &format!(
+                "The API server rejected the certificate of {places}, and only its error says why."
+            ),
+            (Symptom::FailedAtOnce, Path::NothingArrived) => {
+                "Calls fail at once, and no failure reaches the webhook's node. That is no silent \
+                 drop: suspect a proxy, a tunnel that is down, an address that the control plane \
+                 will not dial, or a firewall that rejects."
+            }
+            (Symptom::FailedAtOnce, _) => {
+                "Calls fail before their timeout, as after a refusal, a rejected certificate or a \
+                 proxy's error."
+            }
+            _ => "Calls fail, in a way that webhook-trace does not recognise.",
+        };
+        text.to_owned()
     }
-    account
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::diagnose::tests::scene::Scene;
+
+    #[test]
+    fn asks_only_for_what_is_missing() {
+        let timeout = || Scene::new().no_agents().pasted("context deadline exceeded");
+        timeout()
+            .is("broken unexplained?")
+            .says("--probe --context=lab")
+            .says("Run the agent on worker1");
+        timeout()
+            .probe_passes()
+            .is("broken unexplained?")
+            .never("why shop")
+            .never("is open to");
+    }
 }

@@ -27,22 +27,26 @@ fn names_the_five_incidents_with_and_without_the_control_plane() {
     for evidence in [sample(), managed] {
         for (name, status, causes) in [
             ("cert-manager", Status::Healthy, &[][..]),
-            ("tyk", Status::Degraded, &[Cause::SelectorTooBroad]),
+            ("tyk", Status::Degraded, &[Cause("selector_too_broad")]),
             (
                 "load-balancer",
                 Status::Broken,
-                &[Cause::ReadyBeforeListening],
+                &[Cause("ready_before_listening")],
             ),
             (
                 "app-mesh",
                 Status::Recovered,
-                &[Cause::ReadyBeforeListening],
+                &[Cause("ready_before_listening")],
             ),
-            ("ingress-nginx", Status::Broken, &[Cause::DroppedInNetwork]),
+            (
+                "ingress-nginx",
+                Status::Broken,
+                &[Cause("dropped_in_network")],
+            ),
             (
                 "gatekeeper",
                 Status::Broken,
-                &[Cause::BootstrapDeadlock, Cause::StaleEndpoint],
+                &[Cause("bootstrap_deadlock"), Cause("stale_endpoint")],
             ),
         ] {
             assert_eq!(
@@ -76,7 +80,7 @@ fn silence_proves_nothing_from_an_agent_that_may_have_missed_it() {
         doubt(worker_of_ingress(&mut evidence));
         assert_eq!(
             verdict(&evidence, "ingress-nginx"),
-            (Status::Broken, vec![Cause::Unexplained])
+            (Status::Broken, vec![Cause("unexplained")])
         );
     }
 }
@@ -93,7 +97,7 @@ fn a_miss_that_hid_no_packet_of_the_failure_leaves_silence_its_meaning() {
         }
         assert_eq!(
             verdict(&evidence, "ingress-nginx"),
-            (Status::Broken, vec![Cause::DroppedInNetwork])
+            (Status::Broken, vec![Cause("dropped_in_network")])
         );
     }
 }
@@ -107,7 +111,7 @@ fn counters_that_rose_by_traced_failures_do_not_revive_them() {
     earlier.webhooks.clear();
     assert_eq!(
         verdict(&evidence, "app-mesh"),
-        (Status::Recovered, vec![Cause::ReadyBeforeListening])
+        (Status::Recovered, vec![Cause("ready_before_listening")])
     );
 }
 
@@ -126,13 +130,23 @@ fn only_a_backends_own_recent_losses_spoil_its_diagnosis() {
     use LossReason::{FlowTableFull, HistoryFull, Http2, RingFull, Unreadable};
     let (now, old) = (SignedDuration::ZERO, SignedDuration::from_hours(2));
     for (reason, of, ago, cause) in [
-        (RingFull, "tyk", now, Cause::DroppedInNetwork),
-        (FlowTableFull, "tyk", now, Cause::DroppedInNetwork),
-        (HistoryFull, "ingress-nginx", old, Cause::DroppedInNetwork),
-        (Unreadable, "ingress-nginx", old, Cause::DroppedInNetwork),
-        (Http2, "ingress-nginx", now, Cause::DroppedInNetwork),
-        (RingFull, "ingress-nginx", now, Cause::Unexplained),
-        (Unreadable, "ingress-nginx", now, Cause::Unexplained),
+        (RingFull, "tyk", now, Cause("dropped_in_network")),
+        (FlowTableFull, "tyk", now, Cause("dropped_in_network")),
+        (
+            HistoryFull,
+            "ingress-nginx",
+            old,
+            Cause("dropped_in_network"),
+        ),
+        (
+            Unreadable,
+            "ingress-nginx",
+            old,
+            Cause("dropped_in_network"),
+        ),
+        (Http2, "ingress-nginx", now, Cause("dropped_in_network")),
+        (RingFull, "ingress-nginx", now, Cause("unexplained")),
+        (Unreadable, "ingress-nginx", now, Cause("unexplained")),
     ] {
         let mut evidence = sample();
         let (time, status) = (evidence.time, worker_of_ingress(&mut evidence));
@@ -140,7 +154,7 @@ fn only_a_backends_own_recent_losses_spoil_its_diagnosis() {
         (status.losses.last_missed, status.losses.last_blind) = (Some(time), Some(time));
         let backends = status.backends.iter();
         let counts = backends.flat_map(|backend| &backend.counts);
-        let old_failures = counts
+        let mut old_failures = counts
             .filter(|counts| counts.side == Side::Webhook)
             .find(|counts| {
                 counts
@@ -150,6 +164,12 @@ fn only_a_backends_own_recent_losses_spoil_its_diagnosis() {
             })
             .unwrap()
             .clone();
+        // Only a failure that could be the missing half of a lost SYN raises a doubt.
+        for counted in &mut old_failures.outcomes {
+            if counted.outcome == Outcome::Refused {
+                counted.outcome = Outcome::SynDropped;
+            }
+        }
         for backend in &mut status.backends {
             let loss = BackendLoss {
                 reason: reason.clone(),
@@ -178,24 +198,24 @@ fn only_a_backends_own_recent_losses_spoil_its_diagnosis() {
 fn the_network_is_not_blamed_where_the_node_may_have_dropped_it_unseen() {
     let hour = SignedDuration::from_hours(1);
     for (kind, hides_drops, dropped_ago, cause) in [
-        (DatapathKind::OpenVSwitch, true, None, Cause::Unexplained),
+        (DatapathKind::OpenVSwitch, true, None, Cause("unexplained")),
         (
             DatapathKind::OpenVSwitch,
             false,
             None,
-            Cause::DroppedInNetwork,
+            Cause("dropped_in_network"),
         ),
         (
             DatapathKind::WireGuard,
             false,
             Some(SignedDuration::ZERO),
-            Cause::Unexplained,
+            Cause("unexplained"),
         ),
         (
             DatapathKind::WireGuard,
             false,
             Some(hour),
-            Cause::DroppedInNetwork,
+            Cause("dropped_in_network"),
         ),
     ] {
         let mut evidence = sample();

@@ -1,4 +1,8 @@
 //! Tests of the diagnosis as a whole. Each rule has its own beside it.
 
+mod answer;
+mod history;
 mod incidents;
 mod replay;
+pub mod scene;
+mod structure;

@@ -4,6 +4,7 @@ use std::{fmt::Write, fs, path::Path};
 
 use serde::Deserialize;
 
+use super::answer::Answer;
 use crate::{
     diagnose::diagnose,
     evidence::{Question, file, pasted},
@@ -116,19 +117,8 @@ fn each_view_gives_its_own_answer() {
             ((Missing, Missing), false),
             ((Missing, Missing), true),
         ];
-        let cells = views.map(|(agents, pastes)| {
-            let answer = answer(&view(&recording, agents, pastes));
-            let mut cell = answer.status.to_string();
-            for finding in &answer.findings {
-                let mark = if finding.basis == Basis::Observed {
-                    ""
-                } else {
-                    "?"
-                };
-                write!(cell, " {}{mark}", finding.cause).unwrap();
-            }
-            cell
-        });
+        let cells = views
+            .map(|(agents, pastes)| Answer(answer(&view(&recording, agents, pastes))).in_short());
         writeln!(table, "{} | {}", recording.name, cells.join(" | ")).unwrap();
     }
     insta::assert_snapshot!(table);

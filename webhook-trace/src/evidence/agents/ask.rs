@@ -22,16 +22,16 @@ where
     stream::iter(asked).buffered(AT_ONCE).collect().await
 }
 
-/// Ends within `patience` however many are silent, if `ask` keeps to the time that it is given.
+/// Ends within `time_limit` however many are silent, if `ask` keeps to the time that it is given.
 pub async fn ask_all_within<'a, A, T, F>(
-    patience: Duration,
+    time_limit: Duration,
     agents: &'a [A],
     ask: impl Fn(&'a A, Duration) -> F,
 ) -> Vec<Result<T>>
 where
     F: Future<Output = Result<T>>,
 {
-    let (deadline, turns) = (Instant::now() + patience, Semaphore::new(AT_ONCE));
+    let (deadline, turns) = (Instant::now() + time_limit, Semaphore::new(AT_ONCE));
     let answers = agents.iter().map(async |agent| {
         let turn = timeout_at(deadline, turns.acquire()).await.ok();
         let left = deadline.saturating_duration_since(Instant::now());
@@ -54,12 +54,12 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE: Duration = Duration::from_secs(3);
+    const LIMIT: Duration = Duration::from_secs(3);
 
     /// Each agent is how many milliseconds it takes to answer.
     async fn ask(agents: &[u64]) -> (Vec<Result<()>>, Duration) {
         let began = Instant::now();
-        let answers = ask_all_within(PATIENCE, agents, async |&takes, left| {
+        let answers = ask_all_within(LIMIT, agents, async |&takes, left| {
             Ok(timeout(left, sleep(Duration::from_millis(takes))).await?)
         });
         (answers.await, began.elapsed())
@@ -76,7 +76,7 @@ mod tests {
     async fn silent_agents_share_one_deadline_and_let_others_pass() {
         let (answers, took) = ask(&[&[60_000; 80][..], &[100]].concat()).await;
         assert_eq!(answers.iter().position(Result::is_ok), Some(80));
-        assert_eq!(took, PATIENCE);
+        assert_eq!(took, LIMIT);
     }
 
     #[tokio::test(start_paused = true)]
@@ -84,6 +84,6 @@ mod tests {
         let (answers, took) = ask(&[60_000; 200]).await;
         let errors = answers.into_iter().filter_map(Result::err);
         let unasked = errors.filter(|why| why.to_string().contains("not asked"));
-        assert_eq!((unasked.count(), took), (200 - 96, PATIENCE));
+        assert_eq!((unasked.count(), took), (200 - 96, LIMIT));
     }
 }

@@ -6,13 +6,13 @@ use anyhow::{Result, anyhow, bail};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use super::{Agent, PATIENCE, transport::Route};
+use super::{AGENT_TIMEOUT, Agent, transport::Route};
 use crate::{
     cluster::{Index, KubeOptions, Objects, describe},
     model::Backend,
 };
 
-pub const AGENT_LABEL: &str = "app.kubernetes.io/name=webhook-trace";
+const AGENT_LABEL: &str = "app.kubernetes.io/name=webhook-trace";
 const DEFAULT_PORT: u16 = 19443;
 /// On GKE the first, on AKS the second.
 pub const TUNNEL_LABELS: [&str; 2] = ["k8s-app=konnectivity-agent", "app=konnectivity-agent"];
@@ -106,7 +106,7 @@ impl Finder {
             };
             self.find(scope.as_ref()).await
         };
-        let agents = tokio::time::timeout(PATIENCE, find).await;
+        let agents = tokio::time::timeout(AGENT_TIMEOUT, find).await;
         let agents = agents.map_err(|_| {
             anyhow!("the API server does not answer. Name an agent with --agent HOST:PORT")
         })??;

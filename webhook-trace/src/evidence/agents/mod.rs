@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use self::transport::Line;
 pub use self::{
     ask::{ask_all, ask_all_within},
-    discover::{AGENT_LABEL, AgentOptions, Finder, Scope, TUNNEL_LABELS},
+    discover::{AgentOptions, Finder, Scope, TUNNEL_LABELS},
     follow::{Follower, Notice},
 };
 use crate::model::{AgentStatus, Change, Event, EventLine};
@@ -23,7 +23,7 @@ use crate::model::{AgentStatus, Change, Event, EventLine};
 /// Each port-forward costs the API server a connection to a kubelet.
 const AT_ONCE: usize = 16;
 /// For an answer to begin, and for each next piece of it. A followed stream beats faster.
-const PATIENCE: Duration = Duration::from_secs(12);
+const AGENT_TIMEOUT: Duration = Duration::from_secs(12);
 
 #[derive(Clone)]
 pub struct Agent {

@@ -20,7 +20,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::PATIENCE;
+use super::AGENT_TIMEOUT;
 use crate::cluster::describe;
 
 /// The status of an agent that watches tens of thousands of endpoints is one line.
@@ -74,7 +74,7 @@ impl Line {
             .uri(path)
             .header(HOST, "localhost")
             .body(Empty::new())?;
-        let response = timeout(PATIENCE, self.send(request))
+        let response = timeout(AGENT_TIMEOUT, self.send(request))
             .await
             .map_err(|_| silence())??;
         let status = response.status();
@@ -153,7 +153,7 @@ fn refusal(pod: &str, error: &kube::Error) -> anyhow::Error {
 }
 
 fn silence() -> anyhow::Error {
-    anyhow!("no answer for {} s", PATIENCE.as_secs())
+    anyhow!("no answer for {} s", AGENT_TIMEOUT.as_secs())
 }
 
 async fn exchange(
@@ -176,7 +176,7 @@ fn lines(body: Incoming) -> impl Stream<Item = Result<Bytes>> {
             }
             searched = buffer.len();
             ensure!(searched < LONGEST_LINE, "its answer is too long");
-            match timeout(PATIENCE, body.frame())
+            match timeout(AGENT_TIMEOUT, body.frame())
                 .await
                 .map_err(|_| silence())?
             {

@@ -16,7 +16,7 @@ use crate::{
     evidence::{
         Question,
         agents::{Agent, Query, Scope},
-        api::PATIENCE,
+        api::SOURCE_TIMEOUT,
         readings,
     },
     model::{AgentEvidence, Event, Evidence},
@@ -72,9 +72,9 @@ impl Peers {
         }
     }
 
-    /// Returns when all have answered, or after `patience`. A late answer counts in a later round.
-    pub async fn ask(&mut self, question: &Question, patience: Duration) {
-        let deadline = Instant::now() + patience;
+    /// Returns when all have answered, or after `time_limit`. A late answer counts in a later round.
+    pub async fn ask(&mut self, question: &Question, time_limit: Duration) {
+        let deadline = Instant::now() + time_limit;
         for peer in self.peers.values_mut().filter(|peer| !peer.is_busy) {
             peer.is_busy = true;
             let agent = peer.agent.clone();
@@ -87,7 +87,7 @@ impl Peers {
             };
             self.asking.spawn(async move {
                 let asked = Timestamp::now();
-                let answer = readings::read_one(&agent, &query, PATIENCE).await;
+                let answer = readings::read_one(&agent, &query, SOURCE_TIMEOUT).await;
                 (agent.label, asked, answer)
             });
         }

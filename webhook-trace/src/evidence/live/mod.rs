@@ -23,7 +23,7 @@ use self::{agents::Peers, objects::Followed};
 use super::{
     Question, Sources,
     agents::{Agent, Scope},
-    api::PATIENCE,
+    api::SOURCE_TIMEOUT,
     certificates::{self, Holder},
     counters,
     gather::add_objects,
@@ -92,8 +92,8 @@ impl Live<'_> {
             if let Some(listed) = self.found.agents.take() {
                 peers.update(listed, self.scope().as_ref());
             }
-            let patience = if is_first { PATIENCE } else { ANSWERING };
-            peers.ask(self.question, patience).await;
+            let time_limit = if is_first { SOURCE_TIMEOUT } else { ANSWERING };
+            peers.ask(self.question, time_limit).await;
             let mut evidence = self.sources.blank(self.question);
             peers.lend(&mut evidence, |evidence, agents| {
                 let completed = self.complete(evidence, agents);
@@ -214,7 +214,7 @@ impl Live<'_> {
             };
             let mut fetched = HashMap::new();
             for (backend, holders) in rejected {
-                let chains = certificates::fetch(&backend, holders, PATIENCE).await;
+                let chains = certificates::fetch(&backend, holders, SOURCE_TIMEOUT).await;
                 fetched.insert(backend, chains);
             }
             self.found.certificates.replace(fetched);

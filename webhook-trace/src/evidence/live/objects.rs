@@ -11,7 +11,7 @@ use crate::{
     cluster::{Index, Update, Watcher},
     evidence::{
         Question, Sources,
-        objects::{self, Objects},
+        objects::{self, Objects, gap::Gap},
     },
     model::Backend,
 };
@@ -87,9 +87,7 @@ pub async fn follow(
 
 /// Whether reading again could add nothing. What is forbidden stays so.
 fn is_whole(objects: &Objects) -> bool {
-    let of_backends = objects.backends.iter().flat_map(|facts| &facts.blind_spots);
-    let mut spots = objects.blind_spots.iter().chain(of_backends);
-    spots.all(|spot| objects::is_forbidden(spot))
+    objects.gaps.iter().all(Gap::is_forbidden)
 }
 
 /// The backends whose addresses changed, or `None` if it was something else that did.

@@ -1,14 +1,13 @@
 //! Reads the API objects that a question is about. What cannot be read becomes a blind spot.
 
+mod availability;
+pub mod gap;
 mod reduce;
 mod services;
-mod specs;
+pub mod specs;
 mod surroundings;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt::Display,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, join, stream};
 use k8s_openapi::{
@@ -21,6 +20,7 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, api::ListParams};
 
+use self::gap::{Gap, Part, note};
 use super::{
     AT_ONCE, Question,
     agents::Scope,
@@ -44,6 +44,8 @@ pub struct Objects {
     pub backends: Vec<BackendEvidence>,
     pub cluster: ClusterFacts,
     pub blind_spots: Vec<String>,
+    /// What could not be read, of any backend or of the cluster.
+    pub gaps: Vec<Gap>,
     /// Every configuration was read, so a webhook that is not among them does not exist.
     pub complete: bool,
 }
@@ -70,26 +72,12 @@ impl Objects {
     }
 }
 
-/// Whether a blind spot is there for lack of a right.
-pub fn is_forbidden(spot: &str) -> bool {
-    spot.ends_with(&Unread::Forbidden.to_string())
-}
-
-fn note<T>(spots: &mut Vec<String>, what: &str, read: Result<T, impl Display>) -> Option<T> {
-    read.inspect_err(|why| spots.push(format!("{what}: {why}")))
-        .ok()
-}
-
 /// Fails only if the API server does not answer at all.
-pub async fn read(
-    api: &Api,
-    question: &Question,
-    agent_namespace: &str,
-) -> Result<Objects, Unread> {
+pub async fn read(api: &Api, question: &Question) -> Result<Objects, Unread> {
     let is_conversion = |error: &PastedError| matches!(error.subject, Subject::Conversion { .. });
     let wants_all = question.name.is_none() && question.errors.is_empty();
     let wants_conversions = wants_all || question.errors.iter().any(is_conversion);
-    let (mutating, validating, api_services, mut conversions, (mut cluster, mut spots)) = join!(
+    let (mutating, validating, api_services, mut conversions, (mut cluster, mut gaps)) = join!(
         specs::read::<MutatingWebhookConfiguration>(api),
         specs::read::<ValidatingWebhookConfiguration>(api),
         specs::read::<APIService>(api),
@@ -101,7 +89,7 @@ pub async fn read(
                 Ok(Vec::new())
             }
         },
-        surroundings::read(api, agent_namespace),
+        surroundings::read(api),
     );
     if let (Err(why), Err(_), Err(_)) = (&mutating, &validating, &api_services)
         && *why != Unread::Forbidden
@@ -111,20 +99,20 @@ pub async fn read(
     let complete = mutating.is_ok() && validating.is_ok();
     let mut all = Vec::new();
     all.extend(
-        note(&mut spots, "Mutating webhook configurations", mutating)
+        note(&mut gaps, Part::Mutating, mutating)
             .into_iter()
             .flatten(),
     );
     all.extend(
-        note(&mut spots, "Validating webhook configurations", validating)
+        note(&mut gaps, Part::Validating, validating)
             .into_iter()
             .flatten(),
     );
     let found_without = !asked_about(question, &all).is_empty() && !wants_all;
     all.extend(
         note(
-            &mut spots,
-            "APIServices",
+            &mut gaps,
+            Part::ApiServices,
             api_services.or_else(|why| {
                 if found_without {
                     Ok(Vec::new())
@@ -141,29 +129,26 @@ pub async fn read(
     }
     let complete = complete && conversions.is_ok();
     all.extend(
-        note(
-            &mut spots,
-            "Conversion webhooks, which are in CRDs",
-            conversions,
-        )
-        .into_iter()
-        .flatten(),
+        note(&mut gaps, Part::Conversions, conversions)
+            .into_iter()
+            .flatten(),
     );
     specs::mark_namesakes(&mut all);
 
     let api = api.with_one_deadline();
-    let backends = services::read(&api, &asked_about(question, &all)).await;
+    let (backends, of_backends) = services::read(&api, &asked_about(question, &all)).await;
     let (nodes, namespaces) = join!(
         nodes(&api, &backends),
         namespaces(&api, &backends, &cluster)
     );
-    cluster.nodes_ready = note(&mut spots, "The nodes", nodes).unwrap_or_default();
+    cluster.nodes_ready = note(&mut gaps, Part::Nodes, nodes).unwrap_or_default();
     // Where these matter, the diagnosis says that they are missing.
     cluster.namespaces = namespaces.unwrap_or_default();
     Ok(Objects {
         backends,
         cluster,
-        blind_spots: spots,
+        blind_spots: gaps.iter().map(Gap::to_string).collect(),
+        gaps: [gaps, of_backends].concat(),
         complete,
     })
 }
@@ -183,11 +168,15 @@ pub async fn refresh(api: &Api, objects: &mut Objects, has_changed: impl Fn(&str
         })
     });
     let api = api.with_one_deadline();
-    let fresh = services::read(&api, &specs.collect::<Vec<_>>()).await;
+    let (fresh, gaps) = services::read(&api, &specs.collect::<Vec<_>>()).await;
     let nodes = nodes(&api, &fresh).await.unwrap_or_default();
     objects.cluster.nodes_ready.extend(nodes);
     objects.backends.retain(|facts| !is_changed(facts));
     objects.backends.extend(fresh);
+    objects
+        .gaps
+        .retain(|gap| !gap.backend.as_deref().is_some_and(&has_changed));
+    objects.gaps.extend(gaps);
 }
 
 /// Every webhook of each backend that the question names.
@@ -215,8 +204,10 @@ fn asked_about(
 
 async fn nodes(api: &Api, backends: &[BackendEvidence]) -> Result<BTreeMap<String, bool>, Unread> {
     let endpoints = backends.iter().flat_map(|facts| &facts.backend.endpoints);
+    let pods = backends.iter().flat_map(|facts| &facts.pods).flatten();
     let names: BTreeSet<_> = endpoints
         .filter_map(|endpoint| endpoint.node.as_ref())
+        .chain(pods.filter_map(|pod| pod.node.as_ref()))
         .collect();
     let reads = names.into_iter().take(MOST_NODES).map(async |name| {
         let is_ready = |node: Node| {
@@ -254,7 +245,6 @@ async fn namespaces(
     let needed = cluster
         .network_pods
         .iter()
-        .chain(&cluster.agent_pod)
         .chain(&cluster.tunnel_pod)
         .map(|pod| pod.namespace.as_str());
     let names: BTreeSet<_> = own

@@ -1,10 +1,11 @@
 //! Takes from each object only what a diagnosis needs, so that nothing else can be saved.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::{
     api::{
-        core::v1::{Container, ContainerStatus, Pod, PodCondition, PodStatus, Probe, Service},
+        core::v1::{
+            Container, ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus,
+            Probe, Service,
+        },
         networking::v1::NetworkPolicy,
     },
     apimachinery::pkg::util::intstr::IntOrString,
@@ -57,10 +58,9 @@ pub fn pod(pod: &Pod) -> PodFacts {
     let created = pod.creation_timestamp().map(|time| time.0);
     let ready = condition(&status, "Ready", "True");
     let addresses = status.pod_ips.iter().flatten().map(|address| &address.ip);
-    let addresses: BTreeSet<_> = addresses
-        .chain(&status.pod_ip)
-        .flat_map(|ip| ip.parse())
-        .collect();
+    let addresses = status.pod_ip.iter().chain(addresses);
+    let mut addresses: Vec<_> = addresses.flat_map(|ip| ip.parse()).collect();
+    addresses.dedup();
     let ports = containers().flat_map(|container| container.ports.iter().flatten());
     let ports = ports.filter_map(|port| {
         let name = port.name.clone().unwrap_or_default();
@@ -70,10 +70,9 @@ pub fn pod(pod: &Pod) -> PodFacts {
     let readiness =
         |container: &Container| probed_port(container, container.readiness_probe.as_ref()?);
     let restarts = statuses(&status).flat_map(|container| container.restart_count.try_into());
-    let last_exit = |container: &ContainerStatus| {
-        let terminated = container.last_state.as_ref()?.terminated.as_ref()?;
-        terminated.reason.clone()
-    };
+    let exits = statuses(&status).filter_map(|container| Some((container, last_exit(container)?)));
+    let (restarted, exit) = exits.max_by_key(|(_, exit)| &exit.finished_at).unzip();
+    let running = restarted.and_then(|container| container.state.as_ref()?.running.as_ref());
     let runtime = spec.runtime_class_name.as_deref();
     PodFacts {
         namespace: pod.namespace().unwrap_or_default(),
@@ -82,7 +81,7 @@ pub fn pod(pod: &Pod) -> PodFacts {
         labels: pod.labels().clone(),
         images: images.map(repository).collect(),
         node: spec.node_name.clone(),
-        addresses: addresses.into_iter().collect(),
+        addresses,
         host_network: spec.host_network == Some(true),
         sandboxed: runtime.is_some_and(|class| !matches!(class, "runc" | "crun" | "nvidia")),
         created,
@@ -95,7 +94,10 @@ pub fn pod(pod: &Pod) -> PodFacts {
         }),
         trouble: trouble(pod, &status),
         restarts: restarts.fold(0, u32::saturating_add),
-        last_exit: statuses(&status).find_map(last_exit),
+        last_exit: exit.and_then(|exit| exit.reason.clone()),
+        last_exit_code: exit.map(|exit| exit.exit_code),
+        last_exit_at: exit.and_then(|exit| Some(exit.finished_at.as_ref()?.0)),
+        restarted_at: running.and_then(|running| Some(running.started_at.as_ref()?.0)),
         ports: ports.collect(),
         readiness_ports: containers().filter_map(readiness).collect(),
         plain_ports: containers().flat_map(plain_ports).collect(),
@@ -105,6 +107,16 @@ pub fn pod(pod: &Pod) -> PodFacts {
 fn statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
     let init = status.init_container_statuses.iter();
     init.chain(&status.container_statuses).flatten()
+}
+
+/// An init container that has done its work has not died.
+fn last_exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    let current = container
+        .state
+        .as_ref()
+        .and_then(|it| it.terminated.as_ref());
+    let failed = current.filter(|exit| exit.exit_code != 0);
+    failed.or_else(|| container.last_state.as_ref()?.terminated.as_ref())
 }
 
 fn condition<'a>(status: &'a PodStatus, kind: &str, value: &str) -> Option<&'a PodCondition> {
@@ -184,6 +196,21 @@ fn probed_port(container: &Container, probe: &Probe) -> Option<u16> {
         None => probe.grpc.as_ref()?.port,
     };
     number.try_into().ok()
+}
+
+/// The only argument that is ever read. Unknown for a pod that shows no flags.
+pub fn aggregator_routing(api_server: &Pod) -> Option<bool> {
+    let containers = api_server.spec.iter().flat_map(|spec| &spec.containers);
+    let words = containers.flat_map(|it| it.command.iter().chain(&it.args).flatten());
+    let flags: Vec<_> = words.filter_map(|word| word.strip_prefix("--")).collect();
+    let is_on = flags.iter().any(|&flag| {
+        matches!(
+            flag,
+            "enable-aggregator-routing" | "enable-aggregator-routing=true"
+        )
+    });
+    let shows_flags = flags.iter().any(|flag| flag.starts_with("etcd-servers"));
+    (is_on || shows_flags).then_some(is_on)
 }
 
 /// The only environment values that are ever read.

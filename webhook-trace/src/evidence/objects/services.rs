@@ -15,7 +15,11 @@ use k8s_openapi::api::{
 use kube::{Resource, api::ListParams};
 use serde::de::DeserializeOwned;
 
-use super::{AT_ONCE, note, reduce};
+use super::{
+    AT_ONCE,
+    gap::{Gap, Part, note},
+    reduce,
+};
 use crate::{
     cluster::{
         Index,
@@ -64,7 +68,10 @@ fn all<K>(lists: &ByNamespace<K>) -> impl Iterator<Item = &K> {
     lists.values().flatten().flatten()
 }
 
-pub async fn read(api: &Api, specs: &[(Reference, WebhookSpec)]) -> Vec<BackendEvidence> {
+pub async fn read(
+    api: &Api,
+    specs: &[(Reference, WebhookSpec)],
+) -> (Vec<BackendEvidence>, Vec<Gap>) {
     let references = || specs.iter().map(|(reference, _)| reference);
     let mut named = index::named_services(references());
     named.retain(|(namespace, name)| {
@@ -96,20 +103,18 @@ pub async fn read(api: &Api, specs: &[(Reference, WebhookSpec)]) -> Vec<BackendE
             namespace, name, ..
         } = &destination
         else {
-            return facts;
+            return (facts, Vec::new());
         };
         // No Service can have a name that `named_services` left out.
         let Some(services) = services.get(namespace) else {
-            return BackendEvidence {
-                service: ServiceLookup::Missing,
-                ..facts
-            };
+            facts.service = ServiceLookup::Missing;
+            return (facts, Vec::new());
         };
-        let spots = &mut facts.blind_spots;
-        let services = note(spots, "The Service", services.as_ref());
+        let mut gaps = Vec::new();
+        let services = note(&mut gaps, Part::Service, services.as_ref());
         let endpoints_known =
-            note(spots, "The EndpointSlices", slices[namespace].as_ref()).is_some();
-        let policies = note(spots, "The NetworkPolicies", policies[namespace].as_ref());
+            note(&mut gaps, Part::EndpointSlices, slices[namespace].as_ref()).is_some();
+        let policies = note(&mut gaps, Part::Policies, policies[namespace].as_ref());
         facts.policies = policies.map(|policies| policies.iter().map(reduce::policy).collect());
         match services.map(|services| {
             services
@@ -130,12 +135,17 @@ pub async fn read(api: &Api, specs: &[(Reference, WebhookSpec)]) -> Vec<BackendE
                 });
                 facts.service = ServiceLookup::Found(reduce::service(service, endpoints_known));
                 let pods = pods(api, namespace, &facts).await;
-                facts.pods = note(&mut facts.blind_spots, "The pods", pods);
+                facts.pods = note(&mut gaps, Part::Pods, pods);
             }
         }
-        facts
+        for gap in &mut gaps {
+            facts.blind_spots.push(gap.to_string());
+            gap.backend = Some(facts.backend.name.clone());
+        }
+        (facts, gaps)
     });
-    stream::iter(backends).buffered(AT_ONCE).collect().await
+    let (backends, gaps): (_, Vec<_>) = stream::iter(backends).buffered(AT_ONCE).unzip().await;
+    (backends, gaps.concat())
 }
 
 /// Those that the Service selects, and any other that is an endpoint.

@@ -71,6 +71,7 @@ impl Defines for APIService {
             }
             _ => CaBundle::NotChecked,
         };
+        spec.availability = super::availability::of(self);
     }
 }
 
@@ -85,26 +86,29 @@ impl Defines for CustomResourceDefinition {
 
 pub async fn read<K: Defines>(api: &Api) -> Result<Vec<(Reference, WebhookSpec)>, Unread> {
     let objects = api.list::<K>(None, &ListParams::default()).await?;
-    let specs = objects.iter().flat_map(|object| {
-        object.references().into_iter().map(|reference| {
-            let mut spec = WebhookSpec {
-                webhook: reference.webhook.clone(),
-                created: object.meta().creation_timestamp.as_ref().map(|time| time.0),
-                timeout_seconds: reference.timeout_seconds,
-                path: None,
-                ca_bundle: CaBundle::Empty,
-                rules: Vec::new(),
-                namespace_selector: LabelSelector::default(),
-                object_selector: LabelSelector::default(),
-                match_conditions: Vec::new(),
-                shares_name: false,
-                exact_versions: false,
-            };
-            object.describe(&mut spec);
-            (reference, spec)
-        })
+    Ok(objects.iter().flat_map(of).collect())
+}
+
+pub fn of<K: Defines>(object: &K) -> Vec<(Reference, WebhookSpec)> {
+    let specs = object.references().into_iter().map(|reference| {
+        let mut spec = WebhookSpec {
+            webhook: reference.webhook.clone(),
+            created: object.meta().creation_timestamp.as_ref().map(|time| time.0),
+            timeout_seconds: reference.timeout_seconds,
+            path: None,
+            ca_bundle: CaBundle::Empty,
+            rules: Vec::new(),
+            namespace_selector: LabelSelector::default(),
+            object_selector: LabelSelector::default(),
+            match_conditions: Vec::new(),
+            shares_name: false,
+            exact_versions: false,
+            availability: None,
+        };
+        object.describe(&mut spec);
+        (reference, spec)
     });
-    Ok(specs.collect())
+    specs.collect()
 }
 
 pub fn mark_namesakes(specs: &mut [(Reference, WebhookSpec)]) {

@@ -4,12 +4,12 @@ use futures::{future::join_all, join};
 use k8s_openapi::api::{core::v1::Pod, discovery::v1::EndpointSlice};
 use kube::api::ListParams;
 
-use super::{note, reduce};
+use super::{
+    gap::{Gap, Part, note},
+    reduce,
+};
 use crate::{
-    evidence::{
-        agents::{AGENT_LABEL, TUNNEL_LABELS},
-        api::Api,
-    },
+    evidence::{agents::TUNNEL_LABELS, api::Api},
     model::ClusterFacts,
 };
 
@@ -19,7 +19,7 @@ const NETWORK_LABELS: [&str; 2] = [
     "app in (antrea,flannel,kindnet,kube-flannel,kube-ovn-cni,multus,ovnkube-node,weave-net)",
 ];
 
-pub async fn read(api: &Api, agent_namespace: &str) -> (ClusterFacts, Vec<String>) {
+pub async fn read(api: &Api) -> (ClusterFacts, Vec<Gap>) {
     let pods = async |namespace, labels, limit| {
         api.list::<Pod>(
             namespace,
@@ -29,31 +29,30 @@ pub async fn read(api: &Api, agent_namespace: &str) -> (ClusterFacts, Vec<String
     };
     let system = Some("kube-system");
     let own = ListParams::default().labels("kubernetes.io/service-name=kubernetes");
-    let (slices, api_servers, tunnels, network, agents, version) = join!(
+    let (slices, api_servers, tunnels, network, version) = join!(
         api.list::<EndpointSlice>(Some("default"), &own),
         pods(system, "component=kube-apiserver", 10),
         join_all(TUNNEL_LABELS.map(|labels| pods(system, labels, 100))),
         join_all(NETWORK_LABELS.map(|labels| pods(None, labels, 1))),
-        pods(Some(agent_namespace), AGENT_LABEL, 1),
         api.version(),
     );
-    let mut spots = Vec::new();
-    let slices = note(&mut spots, "The API servers' addresses", slices).unwrap_or_default();
+    let mut gaps = Vec::new();
+    let slices = note(&mut gaps, Part::ApiServers, slices).unwrap_or_default();
     let addresses = slices
         .iter()
         .flat_map(|slice| &slice.endpoints)
         .flat_map(|endpoint| &endpoint.addresses);
-    let api_servers = note(
-        &mut spots,
-        "The pods of kube-system, with the API server's proxy settings",
-        api_servers,
-    );
+    let api_servers = note(&mut gaps, Part::SystemPods, api_servers);
     let tunnels = || tunnels.iter().flatten().flatten();
     let cluster = ClusterFacts {
         api_servers: addresses
             .filter_map(|address| address.parse().ok())
             .collect(),
         proxy: api_servers.iter().flatten().find_map(reduce::proxy),
+        aggregator_routing: api_servers
+            .iter()
+            .flatten()
+            .find_map(reduce::aggregator_routing),
         tunnel_nodes: tunnels()
             .filter_map(|pod| pod.spec.as_ref()?.node_name.clone())
             .collect(),
@@ -65,8 +64,7 @@ pub async fn read(api: &Api, agent_namespace: &str) -> (ClusterFacts, Vec<String
             .flatten()
             .map(reduce::pod)
             .collect(),
-        agent_pod: agents.iter().flatten().map(reduce::pod).next(),
         ..ClusterFacts::default()
     };
-    (cluster, spots)
+    (cluster, gaps)
 }

@@ -19,6 +19,10 @@ fn phrases() -> Vec<(String, Symptom)> {
     let others = [
         (r"^service[a-z0-9-]+?notfound", Symptom::ServiceMissing),
         (r"^noserviceport[0-9]+foundforservice", Symptom::PortMissing),
+        (
+            r"^cannotroutetoservicewithClusterIPNone|^unsupportedservicetypeExternalName",
+            Symptom::Unusable,
+        ),
         (r"^noendpointsavailableforservice", Symptom::NoEndpoints),
         (
             r"^couldnotgetRESTclient:.{0,80}?rootcertificates(?::unabletoparsebytesasPEMblock)?|^unabletoloadrootcertificates",
@@ -76,6 +80,19 @@ fn phrases() -> Vec<(String, Symptom)> {
         (
             r"remoteerror:tls:handshakefailure",
             Symptom::HandshakeFailure,
+        ),
+        (
+            concat!(
+                r"(?:x509:certificatesignedbyunknownauthority\(possiblybecauseof)?x509:(?:",
+                r"cannotverifysignature:insecurealgorithm(?:SHA1-RSA|MD5-RSA|(?:EC)?DSA-SHA1)?",
+                r"|invalidsignature:parentcertificatecannotsignthiskindofcertificate",
+                r"|certificatespecifiesanincompatiblekeyusage",
+                r"|certificateisnotauthorizedtosignothercertificates",
+                r"|arootorintermediatecertificateisnotauthorized(?:tosignforthisname|foranextendedkeyusage)",
+                r"|toomanyintermediatesforpathlengthconstraint|unhandledcriticalextension)",
+                r"|tls:failedtoparsecertificatefromserver(?::x509:negativeserialnumber)?",
+            ),
+            Symptom::CertUnacceptable,
         ),
         (
             r"x509:certificatesignedbyunknownauthority",

@@ -5,42 +5,16 @@ use ratatui::text::{Line, Span};
 use super::paint::{BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN, cell, cut};
 use crate::{
     diagnose::words::list,
-    model::{Basis, Cause, Status},
+    model::{Basis, Cause, Hop, Status},
     tui::snapshot::Backend,
 };
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Hop {
-    Caller,
-    CallerNode,
-    Network,
-    WebhookNode,
-    Pod,
-}
-
-fn hop_of(cause: &Cause) -> Option<Hop> {
-    Some(match cause {
-        Cause::BootstrapDeadlock | Cause::Unexplained | Cause::Unrecognised(_) => return None,
-        Cause::ServiceMissing
-        | Cause::ServicePortMissing
-        | Cause::NoReadyEndpoints
-        | Cause::ProxyDetour
-        | Cause::TunnelDown
-        | Cause::EndpointUnroutable
-        | Cause::NameUnresolved => Hop::Caller,
-        Cause::DroppedOnCallerNode => Hop::CallerNode,
-        Cause::DroppedInNetwork | Cause::ReplyDropped | Cause::MtuBlackhole => Hop::Network,
-        Cause::DroppedOnWebhookNode => Hop::WebhookNode,
-        _ => Hop::Pod,
-    })
-}
 
 pub fn lines(backend: &Backend, width: usize) -> [Line<'static>; 3] {
     let diagnosis = &backend.diagnosis;
     let broken = diagnosis
         .findings
         .iter()
-        .find_map(|finding| Some((hop_of(&finding.cause)?, finding)));
+        .find_map(|finding| Some((finding.hop?, finding)));
     let endpoints = || diagnosis.endpoints.iter();
     let is_affected = |cause: &Option<Cause>| {
         broken.is_some_and(|(_, finding)| cause.as_ref() == Some(&finding.cause))

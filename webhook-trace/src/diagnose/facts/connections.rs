@@ -4,7 +4,7 @@ use std::{collections::HashMap, net::IpAddr};
 
 use jiff::Timestamp;
 
-use crate::model::{CallerKind, Endpoint, Event, Outcome, Side, Stage, Symptom};
+use crate::model::{CallerKind, Endpoint, Event, Outcome, Side, Stage, Symptom, Transfer};
 
 /// The failures that either side reported of one connection. There is at least one.
 #[derive(Clone, Debug)]
@@ -12,12 +12,12 @@ pub struct Connection<'a> {
     events: Vec<&'a Event>,
 }
 
-/// `events` are one backend's. Clocks play no part: the nodes' may be far apart.
+/// `events` are one backend's failures. Clocks play no part: the nodes' may be far apart.
 pub fn join<'a>(events: &[&'a Event]) -> Vec<Connection<'a>> {
     let mut connections = Vec::<Connection>::new();
     // A dial that failed may yet succeed, and a request on it then fails for reasons of its own.
     let mut by_key = HashMap::<(&str, bool), Vec<usize>>::new();
-    for &event in events.iter().filter(|event| event.is_failure()) {
+    for &event in events {
         let namesakes = by_key
             .entry((&event.connection, event.stage == Stage::Request))
             .or_default();
@@ -126,26 +126,109 @@ impl<'a> Connection<'a> {
     }
 
     pub fn symptom(&self) -> Symptom {
-        let event = self.main();
-        match event.outcome {
-            Outcome::Refused => Symptom::Refused,
-            Outcome::Unreachable => Symptom::Unreachable,
-            Outcome::SynTimeout | Outcome::SynIgnored | Outcome::SynackTimeout => {
-                Symptom::DialTimeout
-            }
-            Outcome::SynDropped | Outcome::PacketDropped => Symptom::Discarded,
-            Outcome::TlsReset | Outcome::TlsEof => Symptom::TlsInterrupted,
-            Outcome::TlsTimeout => Symptom::TlsTimeout,
-            Outcome::TlsCertRejected => Symptom::CertRejected,
+        match &self.main().outcome {
             Outcome::TlsAlert if self.events().any(demands_client_certificate) => {
                 Symptom::ClientCertRequired
             }
-            Outcome::TlsAlert => Symptom::TlsIncompatible,
-            Outcome::NotTls => Symptom::NotTls,
-            Outcome::RequestTimeout => Symptom::RequestTimeout,
-            Outcome::RequestAborted => Symptom::RequestAborted,
-            Outcome::RequestUnacked => Symptom::RequestUnacked,
-            _ => Symptom::Other,
+            outcome => symptom_of(outcome),
+        }
+    }
+
+    /// Each direction as each side saw it, with the side that sends.
+    pub fn transfers(&self) -> impl Iterator<Item = (&'a Event, Side, Transfer)> {
+        self.events().flat_map(|event| {
+            let both = [
+                (Side::Caller, event.detail.from_caller),
+                (Side::Webhook, event.detail.from_webhook),
+            ];
+            both.into_iter()
+                .filter_map(move |(sender, transfer)| Some((event, sender, transfer?)))
+        })
+    }
+
+    /// Whether large segments were lost while small ones passed.
+    pub fn loses_large_segments(&self) -> bool {
+        let any = |test: fn(Transfer) -> bool| self.transfers().any(|(.., it)| test(it));
+        // A path that is cut altogether also leaves large segments stuck. A handshake has just
+        // shown that small packets pass, and so has a request that the webhook's side saw end.
+        let small_ones_pass = self.symptom() == Symptom::TlsTimeout
+            || (self.on(&Side::Caller).is_some() && self.on(&Side::Webhook).is_some());
+        matches!(
+            self.symptom(),
+            Symptom::TlsTimeout | Symptom::RequestUnacked | Symptom::RequestTimeout
+        ) && (any(|transfer| transfer.gap) || (any(is_stuck) && small_ones_pass))
+    }
+
+    /// Whether either node's kernel discarded one of its packets.
+    pub fn any_discard(&self) -> Option<&'a Event> {
+        self.discard(&Side::Webhook)
+            .or_else(|| self.discard(&Side::Caller))
+    }
+}
+
+pub fn is_stuck(transfer: Transfer) -> bool {
+    /// No MTU in use stops a segment below this.
+    const LARGE_SEGMENT: u32 = 1000;
+    transfer.unacked_bytes > 0 && transfer.largest_retransmit_bytes >= LARGE_SEGMENT
+}
+
+pub fn symptom_of(outcome: &Outcome) -> Symptom {
+    match outcome {
+        Outcome::Refused => Symptom::Refused,
+        Outcome::Unreachable => Symptom::Unreachable,
+        Outcome::SynTimeout | Outcome::SynIgnored | Outcome::SynackTimeout => Symptom::DialTimeout,
+        Outcome::SynDropped | Outcome::PacketDropped => Symptom::Discarded,
+        Outcome::TlsReset | Outcome::TlsEof => Symptom::TlsInterrupted,
+        Outcome::TlsTimeout => Symptom::TlsTimeout,
+        Outcome::TlsCertRejected => Symptom::CertRejected,
+        Outcome::TlsAlert => Symptom::TlsIncompatible,
+        Outcome::NotTls => Symptom::NotTls,
+        Outcome::RequestTimeout => Symptom::RequestTimeout,
+        Outcome::RequestAborted => Symptom::RequestAborted,
+        Outcome::RequestUnacked => Symptom::RequestUnacked,
+        _ => Symptom::Other,
+    }
+}
+
+/// The kernel's reasons for a drop, by what would cure it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DropKind {
+    /// There was nowhere to send the packet.
+    DeadEnd,
+    NoSocket,
+    Checksum,
+    ReversePath,
+    NotForwarding,
+    TooBig,
+    Overload,
+    Ipsec,
+    /// netfilter, which also discards what does not fit into the conntrack table.
+    Firewall,
+    /// A network plugin's own program or switch.
+    Plugin,
+    Unspecified,
+    Other,
+}
+
+impl DropKind {
+    pub fn of(event: &Event) -> Self {
+        match event.drop_reason.as_deref().unwrap_or("NOT_SPECIFIED") {
+            "NOT_SPECIFIED" => Self::Unspecified,
+            "NETFILTER_DROP" => Self::Firewall,
+            "NO_SOCKET" => Self::NoSocket,
+            "IP_RPFILTER" => Self::ReversePath,
+            "IP_INADDRERRORS" => Self::NotForwarding,
+            "PKT_TOO_BIG" => Self::TooBig,
+            "XFRM_POLICY" => Self::Ipsec,
+            "DEV_READY" | "NO_TX_TARGET" => Self::DeadEnd,
+            "CPU_BACKLOG" | "FULL_RING" | "NOMEM" | "PROTO_MEM" | "SOCKET_BACKLOG"
+            | "SOCKET_RCVBUFF" | "PFMEMALLOC" => Self::Overload,
+            "TC_INGRESS" | "TC_EGRESS" | "XDP" | "BPF_CGROUP_EGRESS" => Self::Plugin,
+            reason if reason.ends_with("_CSUM") => Self::Checksum,
+            reason if reason.starts_with("NEIGH_") || reason.ends_with("NOROUTES") => Self::DeadEnd,
+            reason if reason.starts_with("QDISC_") || reason.starts_with("FQ_") => Self::Overload,
+            reason if reason.starts_with("OVS_") => Self::Plugin,
+            _ => Self::Other,
         }
     }
 }

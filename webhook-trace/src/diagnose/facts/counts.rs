@@ -7,42 +7,47 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{
-    case::shift,
-    connection::Connection,
-    words::{count, date, list, observed, span},
-};
-use crate::model::{
-    BackendEvidence, CaBundle, CallCounts, Clue, Evidence, WebhookKind, WebhookSpec,
-};
+use super::{connections::Connection, timeline::shift};
+use crate::model::{BackendEvidence, CaBundle, CallCounts, Evidence, WebhookSpec};
+
+/// Calls end by other timers than `timeoutSeconds`: a handshake after 10 s, a dial through a tunnel
+/// after 5 s, and any call at its client's own. No refusal takes this long.
+const WAITED_SECONDS: f64 = 2.5;
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub worked: u64,
     pub failed: u64,
     pub failed_open: u64,
-    /// Failures that took about the timeout.
+    /// Failures that ended by some timer.
     pub slow: u64,
+    /// Those of them that took the webhook's whole timeout.
+    pub at_timeout: u64,
     /// HTTP errors from the webhook, by status.
     pub statuses: BTreeMap<u16, u64>,
 }
 
 impl Tally {
-    fn of(counts: &CallCounts, gate: &WebhookSpec) -> Self {
-        let mut bounds = counts.slower_than.iter();
-        let slow = bounds.rfind(|(bound, _)| *bound <= gate.timeout_seconds.into());
+    pub fn of(counts: &CallCounts, spec: &WebhookSpec) -> Self {
+        let timeout = f64::from(spec.timeout_seconds);
+        let slower_than = |seconds: f64| {
+            let mut bounds = counts.slower_than.iter();
+            let slow = bounds.rfind(|(bound, _)| *bound <= seconds);
+            slow.map_or(0, |&(_, slow)| slow.min(counts.failed()))
+        };
         let mut statuses = counts.codes.clone();
         // The API server itself gives these to calls that got no answer.
         statuses.retain(|code, _| !matches!(code, 0 | 400 | 503));
         // And this to those for which it could not even make a client.
-        if gate.ca_bundle == CaBundle::Unreadable {
+        if spec.ca_bundle == CaBundle::Unreadable {
             statuses.remove(&500);
         }
         Self {
             worked: counts.worked,
             failed: counts.failed(),
             failed_open: counts.failed_open,
-            slow: slow.map_or(0, |&(_, slow)| slow.min(counts.failed())),
+            slow: slower_than(timeout.min(WAITED_SECONDS)),
+            at_timeout: slower_than(timeout),
             statuses,
         }
     }
@@ -52,6 +57,7 @@ impl Tally {
         self.failed = with(self.failed, other.failed);
         self.failed_open = with(self.failed_open, other.failed_open);
         self.slow = with(self.slow, other.slow).min(self.failed);
+        self.at_timeout = with(self.at_timeout, other.at_timeout).min(self.slow);
         for (&status, &more) in &other.statuses {
             let total = self.statuses.entry(status).or_default();
             *total = with(*total, more);
@@ -65,7 +71,7 @@ impl Tally {
 }
 
 #[derive(Clone, Debug)]
-pub struct Calls {
+pub struct Counts {
     pub total: Tally,
     /// Between two readings of the same replica.
     pub recent: Tally,
@@ -78,40 +84,40 @@ pub struct Calls {
     pub complete: bool,
     /// The webhooks with failures, and whether any call to each has worked.
     pub failing: BTreeMap<String, bool>,
-    since_creation: bool,
-    replicas: usize,
+    /// A call to each of those worked between the two readings.
+    pub failing_work_now: bool,
+    /// `since` is when the configuration was created, and not when the API server started.
+    pub since_creation: bool,
+    pub replicas: usize,
+    /// The oldest of the latest readings.
+    pub read_at: Timestamp,
 }
 
-impl Calls {
+impl Counts {
     /// `answered` is how many requests the agents saw answered.
-    pub fn of(evidence: &Evidence, facts: &BackendEvidence, answered: u64) -> Option<Self> {
-        let gates = facts.specs.iter().filter(|gate| {
-            !gate.shares_name
-                && matches!(
-                    gate.webhook.kind,
-                    WebhookKind::Mutating | WebhookKind::Validating
-                )
-        });
-        let gates: Vec<_> = gates.collect();
+    pub fn of(evidence: &Evidence, objects: &BackendEvidence, answered: u64) -> Option<Self> {
+        let specs = objects.specs.iter();
+        let specs = specs.filter(|spec| spec.is_admission() && !spec.shares_name);
+        let specs: Vec<_> = specs.collect();
         let oldest = evidence
             .replicas
             .iter()
             .map(|replica| replica.started)
             .min()?;
-        let created = gates.iter().map(|gate| gate.created).min()?;
+        let created = specs.iter().map(|spec| spec.created).min()?;
 
         let (mut total, mut recent) = (Tally::default(), Tally::default());
         let (mut failing, mut failures_since) = (BTreeMap::new(), None::<Timestamp>);
-        let mut worked_earlier = 0_u64;
-        for gate in &gates {
+        let (mut worked_earlier, mut failing_work_now) = (0_u64, true);
+        for spec in &specs {
             let tally = |counts: Option<_>| {
                 counts
-                    .map(|counts| Tally::of(counts, gate))
+                    .map(|counts| Tally::of(counts, spec))
                     .unwrap_or_default()
             };
-            let mut own = Tally::default();
+            let (mut own, worked_before) = (Tally::default(), recent.worked);
             for replica in &evidence.replicas {
-                let mut latest = tally(replica.latest.of(&gate.webhook));
+                let mut latest = tally(replica.latest.of(&spec.webhook));
                 own.combine(&latest, u64::saturating_add);
                 if latest.failed > 0 {
                     failures_since = Some(
@@ -123,15 +129,16 @@ impl Calls {
                 // The latest reading may be newer than the agents', and so ahead of them.
                 let first = replica.earlier.as_ref().unwrap_or(&replica.latest);
                 worked_earlier =
-                    worked_earlier.saturating_add(tally(first.of(&gate.webhook)).worked);
+                    worked_earlier.saturating_add(tally(first.of(&spec.webhook)).worked);
                 if let Some(earlier) = &replica.earlier {
-                    latest.combine(&tally(earlier.of(&gate.webhook)), u64::saturating_sub);
+                    latest.combine(&tally(earlier.of(&spec.webhook)), u64::saturating_sub);
                     recent.combine(&latest, u64::saturating_add);
                 }
             }
             total.combine(&own, u64::saturating_add);
             if own.failed > 0 {
-                failing.insert(gate.webhook.name.clone(), own.worked > 0);
+                failing.insert(spec.webhook.name.clone(), own.worked > 0);
+                failing_work_now &= recent.worked > worked_before;
             }
         }
 
@@ -150,8 +157,10 @@ impl Calls {
             since,
             dated: since >= evidence.window_start(),
             complete: evidence.replicas.len() >= evidence.cluster.api_server_count()
-                && gates.len() == facts.specs.len(),
+                && specs.len() == objects.specs.len(),
             failing,
+            failing_work_now,
+            read_at: evidence.replicas.iter().map(|it| it.latest.time).min()?,
             since_creation: created.is_some(),
             replicas: evidence.replicas.len(),
         })
@@ -179,54 +188,5 @@ impl Calls {
         } else {
             &self.total
         }
-    }
-
-    pub fn period(&self, now: Timestamp) -> String {
-        let start = if self.since_creation {
-            "the configuration was created"
-        } else {
-            "it started"
-        };
-        format!(
-            "since {start}, {} ago ({})",
-            span(now.duration_since(self.since)),
-            date(self.since)
-        )
-    }
-
-    pub fn clue(&self, now: Timestamp) -> Clue {
-        let Tally {
-            worked,
-            failed,
-            slow,
-            ..
-        } = self.total;
-        let calls = count(worked.saturating_add(failed), "call");
-        let verdict = match failed {
-            0 => format!("no failure in {calls}"),
-            _ => format!(
-                "{failed} of {calls} to {} as failed",
-                list(self.failing.keys())
-            ),
-        };
-        let pace = match slow {
-            _ if failed == 0 => String::new(),
-            0 => ", all before the timeout".to_owned(),
-            _ if slow == failed => ", all at the timeout".to_owned(),
-            _ => format!(", {slow} at the timeout"),
-        };
-        let rise = match self.recent_since.filter(|_| self.is_rising()) {
-            Some(since) => format!(
-                "; {} in the last {}",
-                self.recent.failed,
-                span(now.duration_since(since))
-            ),
-            None => String::new(),
-        };
-        let replicas = count(self.replicas, "replica");
-        observed(format!(
-            "The API server ({replicas} read) counts {verdict}{pace}, {}{rise}",
-            self.period(now)
-        ))
     }
 }

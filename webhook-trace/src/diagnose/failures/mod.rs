@@ -1,0 +1,9 @@
+//! Every sign of failure, and whether the failure is still happening. No cause is chosen here.
+
+pub mod counted;
+pub mod failure;
+pub mod foreseen;
+pub mod reported;
+pub mod silence;
+pub mod state;
+pub mod traced;

@@ -1,0 +1,64 @@
+//! A rule's words.
+
+use crate::{
+    admission::recovery::Repair,
+    diagnose::{
+        steps::{Change, Step, Words},
+        words::{inferred, observed},
+    },
+    model::{Clue, Moment},
+};
+
+#[derive(Default)]
+pub struct Explanation {
+    pub summary: String,
+    pub clues: Vec<Clue>,
+    pub steps: Vec<Step>,
+    pub timeline: Vec<Moment>,
+    /// What the steps have to write, which the failing webhook may itself block.
+    pub repairs: Vec<Repair>,
+}
+
+impl Explanation {
+    pub fn new(summary: impl Into<String>) -> Self {
+        Self {
+            summary: summary.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn observed(mut self, texts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.clues.extend(texts.into_iter().map(observed));
+        self
+    }
+
+    pub fn inferred(mut self, texts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.clues.extend(texts.into_iter().map(inferred));
+        self
+    }
+
+    pub fn advise(self, advice: impl Into<String>) -> Self {
+        self.advise_if(Some(advice))
+    }
+
+    pub fn advise_if(mut self, advice: Option<impl Into<String>>) -> Self {
+        self.steps.extend(advice.map(|it| Step::Advice(it.into())));
+        self
+    }
+
+    /// `purpose` has no full stop, as the command may follow it.
+    pub fn inspect(mut self, purpose: impl Into<String>, command: Option<Words>) -> Self {
+        self.steps.push(Step::Inspect(purpose.into(), command));
+        self
+    }
+
+    pub fn change(mut self, change: Change) -> Self {
+        self.steps.push(Step::Change(change));
+        self
+    }
+
+    pub fn needs(mut self, repairs: &[Repair]) -> Self {
+        self.repairs.extend(repairs);
+        self
+    }
+}

@@ -1,0 +1,156 @@
+//! Where a finding's failures happened, in the words that every rule needs.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+
+use crate::{
+    diagnose::{
+        facts::{backend::Facts, connections::Connection},
+        failures::failure::Failure,
+        steps::Words,
+        words::{ago, list, place},
+    },
+    model::{Backend, Basis, Destination, Endpoint, Side},
+};
+
+pub struct Scope {
+    pub backend: Backend,
+    /// Where the failures happened, or may have.
+    pub endpoints: Vec<Endpoint>,
+    pub is_observed: bool,
+    pub is_current: bool,
+    now: Timestamp,
+    callers: Vec<String>,
+    sources: Vec<IpAddr>,
+    tunnel_nodes: Vec<String>,
+}
+
+impl Scope {
+    pub fn new(
+        facts: &Facts,
+        endpoints: Vec<Endpoint>,
+        failures: &[&Failure],
+        basis: &Basis,
+        is_current: bool,
+    ) -> Self {
+        let connections = || failures.iter().flat_map(|failure| failure.connections());
+        let callers = connections().filter_map(|it| Some(it.on(&Side::Caller)?.node.clone()));
+        let mut sources: Vec<_> = connections().filter_map(Connection::source).collect();
+        let tunnel_nodes = Vec::from_iter(facts.cluster.tunnel_nodes.iter().cloned());
+        if sources.is_empty() && tunnel_nodes.is_empty() {
+            sources.clone_from(&facts.cluster.api_servers);
+        }
+        Self {
+            backend: facts.backend.clone(),
+            endpoints,
+            is_observed: *basis == Basis::Observed,
+            is_current,
+            now: facts.now(),
+            callers: callers.collect(),
+            sources,
+            tunnel_nodes,
+        }
+    }
+
+    pub fn ago(&self, time: Timestamp) -> String {
+        ago(self.now, time)
+    }
+
+    pub fn places(&self) -> String {
+        or(list(self.endpoints.iter().map(place)), "the webhook")
+    }
+
+    pub fn nodes(&self) -> String {
+        let nodes = self.endpoints.iter().filter_map(|at| at.node.as_ref());
+        or(list(nodes), "the webhook's host")
+    }
+
+    pub fn addresses(&self) -> String {
+        let addresses = self.endpoints.iter().map(|at| at.address.ip());
+        or(list(addresses), "the webhook's address")
+    }
+
+    /// The port that is really dialled, which is rarely the Service's.
+    pub fn ports(&self) -> String {
+        match list(self.endpoints.iter().map(|at| at.address.port())) {
+            ports if ports.is_empty() => "the target port".to_owned(),
+            ports => format!("port {ports}"),
+        }
+    }
+
+    /// The nodes that the calls left from.
+    pub fn callers(&self) -> String {
+        let unseen = if self.tunnel_nodes.is_empty() {
+            "the API server's node"
+        } else {
+            &list(&self.tunnel_nodes)
+        };
+        or(list(&self.callers), unseen)
+    }
+
+    /// The addresses that calls come from, as a firewall sees them.
+    pub fn sources(&self) -> String {
+        if self.sources.is_empty() && !self.tunnel_nodes.is_empty() {
+            format!("the konnectivity pods on {}", list(&self.tunnel_nodes))
+        } else {
+            or(list(&self.sources), "the API server")
+        }
+    }
+
+    /// Its namespace, name and port.
+    pub fn service(&self) -> Option<(&str, &str, u16)> {
+        match &self.backend.destination {
+            Destination::Service {
+                namespace,
+                name,
+                port,
+            } => Some((namespace, name, *port)),
+            _ => None,
+        }
+    }
+
+    pub fn service_name(&self) -> String {
+        self.service().map_or_else(
+            || self.backend.name.clone(),
+            |(namespace, name, _)| format!("{namespace}/{name}"),
+        )
+    }
+
+    /// A kubectl command in the Service's namespace.
+    pub fn kubectl(&self, rest: &[&str]) -> Option<Words> {
+        let (namespace, ..) = self.service()?;
+        Some(words(&[&["kubectl", "-n", namespace], rest].concat()))
+    }
+
+    /// `kubectl VERB pod/NAME`, where the prefix keeps a name from being read as a flag.
+    pub fn on_pod(&self, verb: &str, flags: &[&str]) -> Option<Words> {
+        let mut endpoints = self.endpoints.iter();
+        let known = |at: &&Endpoint| self.backend.endpoints.iter().any(|it| it.is_same(at));
+        let pod = format!("pod/{}", endpoints.find(known)?.pod.as_ref()?);
+        self.kubectl(&[&[verb, &pod], flags].concat())
+    }
+
+    pub fn logs(&self) -> Option<Words> {
+        self.on_pod("logs", &["--all-containers", "--tail=50"])
+    }
+
+    pub fn wait(&self) -> Option<Words> {
+        let configuration = self.backend.webhooks.first().map(|it| &it.configuration);
+        let name = configuration.unwrap_or(&self.backend.name);
+        self.service()
+            .map(|_| words(&["webhook-trace", "wait", name]))
+    }
+}
+
+pub fn words(words: &[&str]) -> Words {
+    words.iter().map(|&word| word.to_owned()).collect()
+}
+
+fn or(text: String, otherwise: &str) -> String {
+    if text.is_empty() {
+        otherwise.to_owned()
+    } else {
+        text
+    }
+}

@@ -1,0 +1,6 @@
+//! Evidence that several rules quote, and its words.
+
+pub mod chain;
+pub mod listening;
+pub mod policies;
+pub mod restarts;

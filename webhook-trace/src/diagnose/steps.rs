@@ -1,0 +1,111 @@
+//! The steps of a fix, and the one gate for those that change something.
+
+use super::words::command;
+use crate::model::FixStep;
+
+/// A command's words, without the flags that pick the cluster.
+pub type Words = Vec<String>;
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Advice(String),
+    /// A command that only reads, after a sentence that has no full stop.
+    Inspect(String, Option<Words>),
+    Change(Change),
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// What to do. It must be enough without the commands.
+    pub advice: String,
+    /// What else follows from running the commands.
+    pub effect: String,
+    pub commands: Vec<Words>,
+    pub undo: Vec<Words>,
+}
+
+/// What decides whether a [`Change`] is printed as a command.
+#[derive(Clone, Copy)]
+pub struct Gate<'a> {
+    pub is_observed: bool,
+    pub is_current: bool,
+    pub kubectl_flags: &'a [String],
+}
+
+impl Gate<'_> {
+    /// Without `--context`, a pasted command would change whichever cluster is current by then.
+    fn is_open(&self) -> bool {
+        let mut flags = self.kubectl_flags.iter();
+        self.is_observed && self.is_current && flags.any(|flag| flag.starts_with("--context="))
+    }
+
+    pub fn print(&self, steps: Vec<Step>) -> Vec<FixStep> {
+        let line = |words: &Words| {
+            let words = words.iter().chain(self.kubectl_flags);
+            FixStep::Command(command(words.map(String::as_str)))
+        };
+        let mut fix = Vec::new();
+        for step in steps {
+            match step {
+                Step::Advice(advice) => fix.push(FixStep::Sentence(advice)),
+                Step::Inspect(purpose, None) => fix.push(FixStep::Sentence(purpose + ".")),
+                Step::Inspect(purpose, Some(words)) => {
+                    fix.extend([FixStep::Sentence(purpose + ":"), line(&words)]);
+                }
+                Step::Change(change) if self.is_open() && !change.commands.is_empty() => {
+                    fix.push(FixStep::Sentence(format!(
+                        "{} {}",
+                        change.advice, change.effect
+                    )));
+                    fix.extend(change.commands.iter().map(line));
+                    fix.push(FixStep::Sentence(
+                        "Make the same change in the chart: Helm 3 and operators revert a patch, \
+                         and Helm 4 may refuse the next upgrade. To undo the patch:"
+                            .to_owned(),
+                    ));
+                    fix.extend(change.undo.iter().map(line));
+                }
+                Step::Change(change) => fix.push(FixStep::Sentence(change.advice)),
+            }
+        }
+        fix
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_is_a_command_only_if_observed_current_and_in_a_named_context() {
+        let words = |last: &str| vec![vec!["kubectl".to_owned(), last.to_owned()]];
+        let change = Change {
+            advice: "Do it.".into(),
+            effect: "It is done.".into(),
+            commands: words("do"),
+            undo: words("undo"),
+        };
+        for (is_observed, is_current, flag, expected) in [
+            (
+                true,
+                true,
+                "--context=a",
+                &["kubectl do --context=a", "kubectl undo --context=a"][..],
+            ),
+            (false, true, "--context=a", &[]),
+            (true, false, "--context=a", &[]),
+            (true, true, "--kubeconfig=a", &[]),
+        ] {
+            let kubectl_flags = &[flag.to_owned()];
+            let gate = Gate {
+                is_observed,
+                is_current,
+                kubectl_flags,
+            };
+            let fix = gate.print(vec![Step::Change(change.clone())]);
+            let commands = fix.iter().filter_map(FixStep::command);
+            assert_eq!(Vec::from_iter(commands), expected);
+            assert!(matches!(&fix[0], FixStep::Sentence(text) if text.starts_with("Do it.")));
+        }
+    }
+}
