@@ -1,4 +1,4 @@
-//! An HTTP server with bounds on its clients, their requests and their time_limit.
+//! An HTTP server with bounds on its clients, their requests and their time.
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
