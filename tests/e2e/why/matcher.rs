@@ -16,7 +16,7 @@ use webhook_trace_lab::workload::Namespace;
 use crate::support::{Pace, Test, ensure_eq, recordings};
 
 const SEED: u64 = 1;
-const WEBHOOKS: usize = 100;
+const WEBHOOKS: usize = 120;
 const RECORDING: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/../webhook-trace/tests/recordings/matcher.json"

@@ -1,6 +1,6 @@
 //! Faults of the objects that no scenario can describe. Their evidence is replayed too.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 use webhook_trace_lab::cluster::{NodeId, path_of};
 use webhook_trace_lab::desk::Desk;
@@ -17,6 +17,7 @@ use crate::support::{Cluster, Pace, Test, allowed, ensure_eq, fails, tests};
 pub fn tests() -> Vec<Test> {
     let mut tests = tests!(on(Mode::Iptables, Pace::Asking):
         kube_proxy_ignores_the_service,
+        the_caller_has_no_route,
         a_headless_service_cannot_be_called,
         an_expired_certificate_is_found_before_anybody_calls,
         a_pod_is_gone_and_its_endpoint_remains,
@@ -63,6 +64,29 @@ fn kube_proxy_ignores_the_service(cluster: &Cluster) -> Result<()> {
     probed.is("broken", &["service_not_routed"])?;
     ensure_eq!(exit_code_of_wait(cluster, "not-routed")?, Some(3));
     Ok(())
+}
+
+fn the_caller_has_no_route(cluster: &Cluster) -> Result<()> {
+    let installed = cluster.install("no-route", &Setup::default())?;
+    make_long_ready(&installed.pods[0])?;
+    let service = cluster
+        .lab
+        .api
+        .get("/api/v1/namespaces/no-route/services/webhook")?;
+    let address = service["spec"]["clusterIP"]
+        .as_str()
+        .context("no ClusterIP")?;
+    let node = &cluster.lab.node(NodeId::Cp).host;
+    node.sh(&format!("ip route add throw {address}"))?;
+    let reply = installed.webhook.call(Handler::Allow)?;
+    let asker = Asker::with_all_agents(cluster)?;
+    wait::until("the agent to report a dial that sent nothing", || {
+        Ok(asker.ask(&["no-route"])?.causes() == ["endpoint_unroutable"])
+    })?;
+    let truth = broken("endpoint_unroutable", Some(error_of(&reply)?));
+    record(cluster, "no-route", "caller-has-no-route.iptables", &truth)?
+        .says("fix", &["Give that node a route"])
+        .map(drop)
 }
 
 fn a_headless_service_cannot_be_called(cluster: &Cluster) -> Result<()> {

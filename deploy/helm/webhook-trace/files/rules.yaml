@@ -58,6 +58,15 @@ groups:
 
       - record: webhook:webhook_trace_configuration:info
         expr: group by (webhook, backend, kind, configuration, failure_policy) (webhook_trace_backend_info)
+      # The API server counts by name alone, so its counters speak only for a name that one backend has.
+      - record: webhook:webhook_trace_sole_backend:info
+        expr: |
+          webhook:webhook_trace_configuration:info
+          and on (webhook) count by (webhook) (group by (webhook, backend) (webhook:webhook_trace_configuration:info)) == 1
+      - record: webhook:webhook_trace_sole_ignored_backend:info
+        expr: |
+          webhook:webhook_trace_configuration:info{failure_policy="Ignore"}
+          and on (webhook) count by (webhook) (group by (webhook, backend) (webhook:webhook_trace_configuration:info{failure_policy="Ignore"})) == 1
       - record: webhook:apiserver_admission_failures:rate5m
         expr: |
           sum by (webhook) (label_replace(
@@ -119,7 +128,7 @@ groups:
         expr: |
           sum by (backend, kind, configuration) (
             webhook:apiserver_admission_failures:rate5m * 300
-            * on (webhook) group_right () webhook:webhook_trace_configuration:info
+            * on (webhook) group_right () webhook:webhook_trace_sole_backend:info
           ) > 2.8
           and on (backend) sum by (backend) (backend:webhook_trace_attempts:rate5m{side="webhook"}) == 0
           unless on (backend) sum by (backend) (rate(webhook_trace_request_outcomes_total{caller!="other"}[5m])) > 0
@@ -190,15 +199,15 @@ groups:
           summary: "Requests to the webhook {{ $labels.configuration }} are cut off."
           description: "`webhook-trace why {{ $labels.backend }}` names the cause and the fix."
           runbook_url: docs/causes.md#handler_aborted
-      # The API server's count where Prometheus has its metrics, and else the failures on the wire.
+      # The API server's count where Prometheus has it and no other backend shares it, and else the failures on the wire.
       - alert: WebhookFailingOpen
         expr: |
           max by (backend, kind, configuration) (
             sum by (webhook) (label_replace(increase(apiserver_admission_webhook_fail_open_count[5m]), "webhook", "$1", "name", "(.*)"))
-            * on (webhook) group_right () webhook:webhook_trace_configuration:info{failure_policy="Ignore"}
+            * on (webhook) group_right () webhook:webhook_trace_sole_ignored_backend:info
             or max by (backend) (sum by (backend, side) (backend:webhook_trace_failures:rate5m{outcome!="packet_dropped"})) * 300
             * on (backend) group_right () webhook:webhook_trace_configuration:info{failure_policy="Ignore"}
-            unless on () apiserver_admission_controller_admission_duration_seconds_count
+            unless on (webhook) (webhook:webhook_trace_sole_ignored_backend:info and on () apiserver_admission_controller_admission_duration_seconds_count)
           ) > 2.8
         for: 1m
         labels: {severity: warning}

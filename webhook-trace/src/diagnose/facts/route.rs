@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{backend::Facts, timeline::shift};
 use crate::model::{
-    ChangeKind, Datapath, DatapathKind, Endpoint, Event, ProxySettings, Side, WebhookKind,
+    ChangeKind, Datapath, DatapathKind, Endpoint, Event, Outcome, ProxySettings, Side, WebhookKind,
 };
 
 /// How long kube-proxy may take to follow a change of the endpoints.
@@ -70,6 +70,16 @@ pub fn would_see_translation(facts: &Facts, dial: &Event) -> bool {
             let status = &view.agent.status;
             status.runs_api_server && !status.datapaths.iter().any(is_late)
         })
+}
+
+/// Whether the dial ended before its socket had an address, and so before any packet.
+pub fn sent_nothing(dial: &Event) -> bool {
+    dial.outcome == Outcome::Unreachable && dial.caller.address.is_none()
+}
+
+/// Only a router's ICMP error gives a socket this error. With no route of its own, it sends nothing.
+pub fn met_no_route(dial: &Event) -> bool {
+    dial.detail.error.as_deref() == Some("ENETUNREACH")
 }
 
 /// Whether a probe that reaches the pods has gone the way of a call.

@@ -137,6 +137,8 @@ impl Rule for TunnelDown {
 pub enum Unroutable {
     NotAllowed,
     NoRoute,
+    /// A router answered that it has none.
+    NoRouteOnTheWay,
 }
 
 impl Rule for Unroutable {
@@ -146,24 +148,25 @@ impl Rule for Unroutable {
         hop: Some(Hop::Caller),
         section: Section::Network,
         symptom: "`Address is not allowed` on EKS, or `network is unreachable`.",
-        known_by: "The error's text, or the caller's node had no route.",
+        known_by: "The error's text, a dial that sent nothing, or a router's ICMP error.",
         fix: "On EKS with an overlay, run the webhook with `hostNetwork: true`. Elsewhere, give \
               the API server's node a route.",
     };
 
     fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
-        let sent_nothing = failure.seen_on(&Side::Caller).is_some_and(|event| {
-            event.detail.error.as_deref() == Some("ENETUNREACH")
-                && event.caller.translated_address.is_none()
-                && event.endpoint.is_none()
-        });
+        let is_named = failure.detail(facts) == Detail::NoRoute;
+        let dial = failure.seen_on(&Side::Caller);
         match failure.symptom {
             Symptom::AddressNotAllowed => Some(Claim::observed(Self::NotAllowed)),
-            _ if sent_nothing => Some(Claim::observed(Self::NoRoute)),
-            // A router on the way can give the same error.
-            _ if failure.connection().is_none() && failure.detail(facts) == Detail::NoRoute => {
-                Some(Claim::inferred(Self::NoRoute))
+            // A socket load balancer that refuses the dial sends nothing either.
+            _ if dial.is_some_and(route::sent_nothing) && !facts.routable.is_empty() => {
+                Some(Claim::new(Self::NoRoute, is_named))
             }
+            _ if dial.is_some_and(route::met_no_route) && failure.endpoint.is_some() => {
+                Some(Claim::observed(Self::NoRouteOnTheWay))
+            }
+            // A router on the way can give the same error.
+            _ if failure.connection().is_none() && is_named => Some(Claim::inferred(Self::NoRoute)),
             _ => None,
         }
     }
@@ -180,6 +183,18 @@ impl Rule for Unroutable {
                  kubelet has 10250), and allow that port from the control plane.",
             )
             .needs(&[Repair::EditWorkload]),
+            Self::NoRouteOnTheWay => Explanation::new(format!(
+                "A router between {} and {} has no route to the pod.",
+                scope.callers(),
+                scope.nodes()
+            ))
+            .observed(["The SYN left the caller, and ICMP came back: network unreachable"])
+            .advise(format!(
+                "Route {} to {} in the network's route table, and check that the network plugin \
+                 runs on both nodes.",
+                scope.addresses(),
+                scope.nodes()
+            )),
             Self::NoRoute => {
                 let ranges = scope
                     .backend
@@ -188,8 +203,13 @@ impl Rule for Unroutable {
                     .map(|it| it.ip().to_string());
                 let to = list(ranges.chain([scope.addresses()]));
                 Explanation::new(format!(
-                    "The caller, on {}, has no route to the address that it dials.",
-                    scope.callers()
+                    "The caller, on {}, {} no route to the address that it dials.",
+                    scope.callers(),
+                    if scope.is_observed {
+                        "has"
+                    } else {
+                        "seems to have"
+                    }
                 ))
                 .advise(format!(
                     "Give that node a route to {to}, and check that the network plugin runs there. \
@@ -294,10 +314,22 @@ mod tests {
     }
 
     #[test]
-    fn a_dial_with_no_route_is_not_kube_proxys_fault() {
-        (Scene::new()
-            .untranslated(Unreachable)
-            .last(|it| it.detail.error = Some("ENETUNREACH".into())))
-        .is("broken endpoint_unroutable");
+    fn a_dial_that_sends_nothing_is_not_kube_proxys_fault() {
+        let scene = || {
+            Scene::new()
+                .untranslated(Unreachable)
+                .last(|it| it.caller.address = None)
+        };
+        scene().is("broken endpoint_unroutable?");
+        (scene().pasted("dial tcp 10.96.0.9:443: connect: network is unreachable"))
+            .is("broken endpoint_unroutable");
+    }
+
+    #[test]
+    fn a_router_lacks_a_route_only_if_it_was_given_the_pods_address() {
+        let answered = |scene: Scene| scene.last(|it| it.detail.error = Some("ENETUNREACH".into()));
+        (answered(Scene::new().at_caller(Unreachable)).is("broken endpoint_unroutable"))
+            .says("A router between");
+        answered(Scene::new().untranslated(Unreachable)).is("broken service_not_routed");
     }
 }

@@ -11,6 +11,7 @@ use crate::{
         facts::{
             backend::Facts,
             pods::first_ready,
+            reports::Detail,
             route::{self, OTHER_PROXY, PROPAGATION, Routing},
             timeline::shift,
         },
@@ -30,6 +31,8 @@ enum Sign {
     Untranslated,
     /// As kube-proxy does for a Service that it takes to have no endpoint.
     Rejected,
+    /// The error says that the ClusterIP is unreachable, as a router would.
+    NoRoute,
     PodsAnswer {
         while_calls_fail: bool,
     },
@@ -55,11 +58,12 @@ impl Rule for NotRouted {
         if failure.endpoint.is_some() || failure.has_arrived() || !has_ready {
             return None;
         }
-        let sign = seen(facts, failure).or_else(|| by_probe(facts, failure))?;
+        let sign = seen(facts, failure).or_else(|| by_probe(facts, failure));
+        let sign = sign.or_else(|| by_error(facts, failure))?;
         let other_proxy = facts
             .service()
             .and_then(|it| it.labels.get(OTHER_PROXY).cloned());
-        let is_observed = !matches!(sign, Sign::PodsAnswer { .. });
+        let is_observed = matches!(sign, Sign::Untranslated | Sign::Rejected);
         // A firewall that has just been opened looks the same.
         let presence = match sign {
             Sign::PodsAnswer {
@@ -79,6 +83,10 @@ impl Rule for NotRouted {
             .observed(["The SYNs left with the ClusterIP still as their destination"]),
             Sign::Rejected => Explanation::new(format!(
                 "{callers} rejects the ClusterIP {address}, although the Service has ready endpoints."
+            )),
+            Sign::NoRoute => Explanation::new(format!(
+                "If nothing on {callers} translates the ClusterIP {address}, a router gives the \
+                 same error."
             )),
             Sign::PodsAnswer { while_calls_fail } => Explanation::new(format!(
                 "The API server reaches the pods directly, and its calls through the ClusterIP \
@@ -114,17 +122,24 @@ impl Rule for NotRouted {
 fn seen(facts: &Facts, failure: &Failure) -> Option<Sign> {
     let dial = failure.seen_on(&Side::Caller)?;
     let is_due = first_ready(facts).is_some_and(|ready| dial.began() >= shift(ready, PROPAGATION));
-    let lacks_route = dial.detail.error.as_deref() == Some("ENETUNREACH");
-    if !route::is_cluster_ip(facts, dial.dialed) || lacks_route {
+    if !route::is_cluster_ip(facts, dial.dialed) || route::sent_nothing(dial) {
         return None;
     }
     let is_in_view = route::would_see_translation(facts, dial);
     match (failure.symptom, failure.discard()) {
         (Symptom::Unreachable, Some(_)) if is_due => Some(Sign::Rejected),
         (Symptom::DialTimeout | Symptom::Refused, None) if is_in_view => Some(Sign::Untranslated),
+        (_, None) if is_in_view && route::met_no_route(dial) => Some(Sign::Untranslated),
         (Symptom::Unreachable, None) if is_in_view && is_due => Some(Sign::Rejected),
         _ => None,
     }
+}
+
+fn by_error(facts: &Facts, failure: &Failure) -> Option<Sign> {
+    let fits = failure.connection().is_none()
+        && failure.detail(facts) == Detail::NoRoute
+        && route::is_cluster_ip(facts, failure.report(facts)?.address);
+    fits.then_some(Sign::NoRoute)
 }
 
 fn by_probe(facts: &Facts, failure: &Failure) -> Option<Sign> {

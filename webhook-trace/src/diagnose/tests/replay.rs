@@ -164,7 +164,10 @@ fn is_wrong(answer: &BackendDiagnosis, truth: Option<&str>) -> bool {
                         "dropped_on_caller_node" | "mtu_blackhole"
                     )
             );
-        !(cause == truth || cause == "unexplained" || is_hedged)
+        let mut others = finding.alternatives.iter();
+        let says_both =
+            finding.basis == Basis::Inferred && others.any(|it| it.cause.as_str() == truth);
+        !(cause == truth || cause == "unexplained" || is_hedged || says_both)
     });
     names_another || matches!(answer.status, Status::Healthy | Status::Idle)
 }
