@@ -108,10 +108,10 @@ fn lock_and_unlock(cluster: &Cluster, deployed: &Deployed) -> Result<()> {
         .iter()
         .filter(|step| step.starts_with("kubectl"))
         .collect();
-    let [patch, undo] = commands[..] else {
+    let [apply, undo] = commands[..] else {
         bail!("expected a patch and its undo: {fix:?}");
     };
-    deployed.obey(patch)?;
+    deployed.obey(apply)?;
     deployed.call_until_it(true)?;
 
     let binding = "kubectl -n kube-system create rolebinding a --clusterrole=cluster-admin --user=a --dry-run=server 2>&1";

@@ -166,8 +166,16 @@ fn reboot_deadlock_and_its_patch(_: &Site) -> Result<()> {
         .is("broken", &["stale_endpoint"])?;
     managed.obey(undo)?;
     ensure_eq!(lab.api.get(PATH)?["webhooks"], before);
+    with_an_old_api_server(lab, &managed, bind)
+}
 
-    // An API server without matchConditions gets the wider patch, and is told so.
+/// Without matchConditions the patch is wider, and says so.
+fn with_an_old_api_server(
+    lab: &Lab,
+    managed: &Asker,
+    bind: impl FnMut() -> Result<bool>,
+) -> Result<()> {
+    let before = lab.api.get(PATH)?["webhooks"].take();
     let saved = lab.site.dir.join("old.json").display().to_string();
     managed.ask(&["gatekeeper", "--save", &saved])?;
     let mut evidence: Value = serde_json::from_slice(&fs::read(&saved)?)?;

@@ -44,7 +44,7 @@ pub fn expression(needs: &[&Need]) -> String {
             let resource = &write.resource;
             format!("{} {}/{resource}", write.operation, resource.group)
         });
-        let mut tests = vec![format!("w in {}", json!(BTreeSet::from_iter(keys)))];
+        let mut tests = vec![format!("w in {}", json!(keys.collect::<BTreeSet<_>>()))];
         tests.extend(namespace.map(|name| format!("request.namespace == {}", json!(name))));
         match which {
             Which::All => {}

@@ -36,16 +36,16 @@ fn the_matcher_names_the_webhooks_that_the_api_server_calls() {
     let matcher = Matcher::new(all.iter().map(|(_, spec)| spec));
     let (mut certain, mut undecided) = (0, 0);
     for Case { write, called } in &cases {
-        let passes = matcher.passes(write);
-        assert!(passes.is_sorted_by_key(|(spec, _)| spec.webhook.kind != WebhookKind::Mutating));
+        let through = matcher.passes(write);
+        assert!(through.is_sorted_by_key(|(spec, _)| spec.webhook.kind != WebhookKind::Mutating));
         for (_, spec) in &all {
-            let matched = passes.iter().find(|(it, _)| it.webhook == spec.webhook);
+            let passed = through.iter().find(|(it, _)| it.webhook == spec.webhook);
             let was_called = called.contains(&spec.webhook.name);
-            match matched {
+            match passed {
                 Some((_, Match::Maybe(_))) => undecided += 1,
-                _ => assert_eq!(matched.is_some(), was_called, "{write:#?} {spec:#?}"),
+                _ => assert_eq!(passed.is_some(), was_called, "{write:#?} {spec:#?}"),
             }
-            certain += usize::from(matches!(matched, Some((_, Match::Yes))));
+            certain += usize::from(matches!(passed, Some((_, Match::Yes))));
         }
     }
     // Only a condition that asks the authorizer, or that fails, may be left open.

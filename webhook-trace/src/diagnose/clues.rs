@@ -95,7 +95,7 @@ fn traced_line(facts: &Facts, outcomes: [(String, Side); 2], all: &[&Connection]
             " from an unidentified client"
         },
         list(addresses.flatten()),
-        Vec::from_iter(seen).join(", "),
+        seen.collect::<Vec<_>>().join(", "),
         if all.len() == 1 { "" } else { "the last " },
         ago(facts.now(), last)
     ))

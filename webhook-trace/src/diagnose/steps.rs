@@ -104,7 +104,7 @@ mod tests {
             };
             let fix = gate.print(vec![Step::Change(change.clone())]);
             let commands = fix.iter().filter_map(FixStep::command);
-            assert_eq!(Vec::from_iter(commands), expected);
+            assert_eq!(commands.collect::<Vec<_>>(), expected);
             assert!(matches!(&fix[0], FixStep::Sentence(text) if text.starts_with("Do it.")));
         }
     }

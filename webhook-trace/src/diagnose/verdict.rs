@@ -57,7 +57,7 @@ impl<'r> Verdict<'r> {
         for ranked in self.telling().flat_map(|it| &it.failures) {
             if !failures
                 .iter()
-                .any(|known| std::ptr::eq(*known, &ranked.failure))
+                .any(|known| std::ptr::eq(*known, &raw const ranked.failure))
             {
                 failures.push(&ranked.failure);
             }

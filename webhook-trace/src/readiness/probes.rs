@@ -103,7 +103,7 @@ async fn discover(api: &Api, path: &str) -> Result<(), Obstacle> {
                 .bytes()
                 .all(|it| it.is_ascii_alphanumeric() || b"-.".contains(&it))
     };
-    let api_version = match Vec::from_iter(path.split('/'))[..] {
+    let api_version = match path.split('/').collect::<Vec<_>>()[..] {
         ["", "apis", group, version, ..] if is_plain(group) && is_plain(version) => {
             format!("{group}/{version}")
         }

@@ -42,7 +42,9 @@ impl<'a> Applications<'a> {
             let scores = programs.iter().map(|it| it.iter().map(score).max());
             let scores: Vec<_> = scores.map(Option::unwrap_or_default).collect();
             let top = scores.iter().copied().max().filter(|&top| top > 0);
-            Vec::from_iter((0..scores.len()).filter(|&index| Some(scores[index]) == top))
+            (0..scores.len())
+                .filter(|&index| Some(scores[index]) == top)
+                .collect::<Vec<_>>()
         };
         let only = |score: &dyn Fn(&Member) -> usize| Some(best(score)).filter(|it| it.len() == 1);
         // Another operator may listen on the same port, but not with the webhook's certificate.

@@ -71,6 +71,7 @@ impl Tally {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Counts {
     pub total: Tally,
     /// Between two readings of the same replica.

@@ -34,7 +34,7 @@ pub enum Lapse {
     ArrivalUndecided,
     PodUnseen,
     DropsHidden(DatapathKind),
-    TunnelDrops(DatapathKind, TunnelDrops),
+    TunnelDrops(DatapathKind, Box<TunnelDrops>),
 }
 
 impl fmt::Display for Doubt {
@@ -188,7 +188,7 @@ pub fn hidden_drops(view: &View, since: Timestamp) -> Option<Doubt> {
             return Some(Lapse::DropsHidden(kind));
         }
         let drops = datapath.dropped.as_ref().filter(|all| all.last >= since)?;
-        Some(Lapse::TunnelDrops(kind, drops.clone()))
+        Some(Lapse::TunnelDrops(kind, drops.clone().into()))
     });
     Some(Doubt::Agent(view.node().to_owned(), lapse?))
 }

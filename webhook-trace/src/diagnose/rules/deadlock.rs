@@ -278,7 +278,7 @@ impl<'a> Deadlock<'a> {
         }
         let commands = |pick: fn(&Patch) -> &Value| {
             let commands = by_configuration.iter().map(|(name, patches)| {
-                let body = json!({"webhooks": Vec::from_iter(patches.iter().map(pick))});
+                let body = json!({"webhooks": patches.iter().map(pick).collect::<Vec<_>>()});
                 words(&["kubectl", "patch", name, "-p", &body.to_string()])
             });
             commands.collect()
@@ -295,7 +295,7 @@ impl<'a> Deadlock<'a> {
         } else {
             let namespaces = needs().filter_map(|need| need.write.namespace.as_deref());
             let namespaces =
-                Vec::from_iter(std::collections::BTreeSet::from_iter(namespaces)).join(", ");
+                Vec::from_iter(namespaces.collect::<std::collections::BTreeSet<_>>()).join(", ");
             (
                 format!(
                     "This API server has no matchConditions, so only whole namespaces can be \
@@ -321,7 +321,7 @@ fn describe<'n>(needs: impl Iterator<Item = &'n Need>) -> String {
         .map(|((namespace, which), needs)| {
             let resources = needs.iter().map(|need| need.write.resource.to_string());
             let resources =
-                Vec::from_iter(std::collections::BTreeSet::from_iter(resources)).join(", ");
+                Vec::from_iter(resources.collect::<std::collections::BTreeSet<_>>()).join(", ");
             let which = match which {
                 Which::All => String::new(),
                 Which::Labelled(labels) => format!(" labelled {}", selector(labels)),
@@ -333,7 +333,7 @@ fn describe<'n>(needs: impl Iterator<Item = &'n Need>) -> String {
                 .unwrap_or_default();
             format!("{resources}{which}{place}")
         });
-    Vec::from_iter(clauses).join("; ")
+    clauses.collect::<Vec<_>>().join("; ")
 }
 
 /// One link of the cycle.

@@ -306,7 +306,7 @@ mod tests {
             ("TCP_MD5FAILURE", "not one of a firewall"),
         ] {
             (dropped(reason).policy().last(|it| {
-                it.detail.tunnel = reason.starts_with("UDP").then_some(DatapathKind::Vxlan)
+                it.detail.tunnel = reason.starts_with("UDP").then_some(DatapathKind::Vxlan);
             }))
             .is("broken dropped_on_webhook_node")
             .says(advice)

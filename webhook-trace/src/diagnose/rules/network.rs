@@ -121,7 +121,7 @@ impl Rule for Dropped {
         .advise_if((!self.tunnels.is_empty()).then(|| {
             format!(
                 "If pod traffic is tunnelled, allow the tunnel between the nodes instead ({}).",
-                Vec::from_iter(tunnels).join("; ")
+                tunnels.collect::<Vec<_>>().join("; ")
             )
         }))
     }

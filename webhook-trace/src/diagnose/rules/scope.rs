@@ -37,7 +37,12 @@ impl Scope {
         let connections = || failures.iter().flat_map(|failure| failure.connections());
         let callers = connections().filter_map(|it| Some(it.on(&Side::Caller)?.node.clone()));
         let mut sources: Vec<_> = connections().filter_map(Connection::source).collect();
-        let tunnel_nodes = Vec::from_iter(facts.cluster.tunnel_nodes.iter().cloned());
+        let tunnel_nodes = facts
+            .cluster
+            .tunnel_nodes
+            .iter()
+            .cloned()
+            .collect::<Vec<_>>();
         if sources.is_empty() && tunnel_nodes.is_empty() {
             sources.clone_from(&facts.cluster.api_servers);
         }

@@ -74,7 +74,7 @@ impl Rule for Missing {
             .observed(is_seen.then(|| format!("The API server has no Service {name}")))
             .advise("If the webhook should be running, reinstall it, or correct the Service's name in its configuration.")
             .needs(&[Repair::EditService]);
-        (BTreeSet::from_iter(leftovers).into_iter()).fold(explanation, Explanation::advise)
+        (leftovers.collect::<BTreeSet<_>>().into_iter()).fold(explanation, Explanation::advise)
     }
 }
 

@@ -29,9 +29,10 @@ struct Alert {
 impl Alert {
     fn of(facts: &Facts, failure: &Failure) -> Option<Self> {
         let detail = failure.connection().map(|it| &it.main().detail);
-        let code = match (detail.and_then(|it| it.alert), failure.detail(facts)) {
-            (Some(code), _) | (None, Detail::Alert(code)) => code,
-            _ => return None,
+        let ((Some(code), _) | (None, Detail::Alert(code))) =
+            (detail.and_then(|it| it.alert), failure.detail(facts))
+        else {
+            return None;
         };
         let from = detail
             .and_then(|it| it.alert_from.clone())

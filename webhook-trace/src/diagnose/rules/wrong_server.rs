@@ -103,7 +103,7 @@ mod tests {
                 |_| (),
                 |it| {
                     it.subject_alt_names =
-                        vec![rcgen::SanType::DnsName("worker1".try_into().unwrap())]
+                        vec![rcgen::SanType::DnsName("worker1".try_into().unwrap())];
                 },
             )
             .is("broken wrong_server");

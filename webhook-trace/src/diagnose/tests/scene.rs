@@ -2,6 +2,10 @@
 //!
 //! A new scene is a cluster that has run for a day. The Service `shop/webhook` has one pod, which
 //! listens. Agents watch both ends, and nobody has called.
+#![expect(
+    clippy::needless_pass_by_value,
+    reason = "a scene reads better without ampersands"
+)]
 
 use std::net::SocketAddr;
 
@@ -269,10 +273,9 @@ impl Scene {
     }
 
     pub fn worker(mut self, edit: impl FnOnce(&mut AgentStatus)) -> Self {
-        self.evidence
-            .agents
-            .last_mut()
-            .map(|agent| edit(&mut agent.status));
+        if let Some(agent) = self.evidence.agents.last_mut() {
+            edit(&mut agent.status);
+        }
         self
     }
 
@@ -444,7 +447,7 @@ impl Scene {
                 host: None,
                 address,
                 reason: read_reason(text),
-            })
+            });
         })
     }
 
@@ -454,7 +457,7 @@ impl Scene {
             it.probes.push(PathProbe {
                 endpoint,
                 failure: None,
-            })
+            });
         })
     }
 

@@ -51,7 +51,7 @@ fn imports(name: &str, code: &str, all: &[&String]) -> Vec<String> {
     let token = Regex::new(r"\w+|[{},]").unwrap();
     let mut found = Vec::new();
     for statement in statement.captures_iter(code) {
-        let (mut path, mut depths) = (Vec::from_iter(name.split('/')), Vec::new());
+        let (mut path, mut depths) = (name.split('/').collect::<Vec<_>>(), Vec::new());
         for token in token.find_iter(statement.get(1).unwrap().as_str()) {
             match token.as_str() {
                 "super" => drop(path.pop()),
@@ -72,7 +72,7 @@ fn imports(name: &str, code: &str, all: &[&String]) -> Vec<String> {
 #[test]
 fn imports_go_one_way_and_make_no_circle() {
     let sources = sources();
-    let all = Vec::from_iter(sources.keys());
+    let all = sources.keys().collect::<Vec<_>>();
     let graph = sources
         .iter()
         .map(|(name, (code, _))| (name, imports(name, code, &all)));
