@@ -82,7 +82,7 @@ impl<'a> Deployed<'a> {
 
     pub fn pod(&self) -> Result<Value> {
         let path = format!("/api/v1/namespaces/{}/pods", self.name);
-        Ok(self.cluster.lab.api.get(&path)?["items"][0].take())
+        Ok(self.cluster.lab.api.get(&path)?["items"][0].clone())
     }
 
     pub fn why(&self) -> Result<Value> {

@@ -14,7 +14,11 @@ pub fn a_rollout_without_a_readiness_probe(cluster: &Cluster) -> Result<()> {
     let deployed = Deployed::start(cluster, "rollout", "sleep 4; exec /lab")?;
     deployed.kubectl("rollout restart deployment/server")?;
     deployed.call_until_it(false)?;
-    deployed.call_until_it(true)?;
+    // For a moment, the old pod may still get a call.
+    wait::until("the new pod to serve", || {
+        deployed.call_until_it(true)?;
+        Ok(deployed.why()?["status"] == "recovered")
+    })?;
     deployed.is("recovered", "ready_before_listening").map(drop)
 }
 
