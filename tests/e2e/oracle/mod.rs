@@ -155,7 +155,12 @@ fn compare(
             }
             Ok(())
         };
-        agrees().with_context(|| format!("the {} side has {counted:?}", side.name()))?;
+        agrees().with_context(|| {
+            format!(
+                "{succeeded} calls worked, and the {} side has {counted:?}",
+                side.name()
+            )
+        })?;
         println!("{} {}: {counted:?}", installed.backend(), side.name());
     }
     Ok(())

@@ -19,11 +19,13 @@ static ASKING: Lanes<3> = Lanes::new();
 
 pub struct Asker<'a> {
     pub desk: Desk<'a>,
+    /// Where the window begins, however long the question waits for its turn.
+    pub since: Option<Instant>,
 }
 
 impl<'a> Asker<'a> {
     pub fn new<'b>(lab: &'a Lab, agents: impl IntoIterator<Item = &'b Agent>) -> Result<Self> {
-        Desk::new(lab, agents).map(|desk| Self { desk })
+        Desk::new(lab, agents).map(|desk| Self { desk, since: None })
     }
 
     pub fn with_all_agents(cluster: &'a Cluster) -> Result<Self> {
@@ -57,6 +59,10 @@ impl<'a> Asker<'a> {
         };
         why.args(args);
         let _lane = (!is_offline).then(|| ASKING.enter());
+        why.args(
+            self.since
+                .map(|it| format!("--since={}ms", it.elapsed().as_millis())),
+        );
         let began = Instant::now();
         let finished = self.desk.host().run(why)?;
         Ok((finished, began.elapsed()))

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, sleep};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -152,15 +152,17 @@ fn a_handler_that_begins_to_fail_is_never_healthy(cluster: &Cluster) -> Result<(
     let installed = cluster.install("turns-bad", &Setup::default())?;
     (0..10).try_for_each(|_| allowed(&installed.webhook.call(Handler::Allow)?))?;
     // The configuration is then older than the window.
-    sleep(Duration::from_secs(8));
-    let asker = Asker::with_all_agents(cluster)?;
+    let mut asker = Asker::with_all_agents(cluster)?;
+    sleep(Duration::from_secs(2));
+    asker.since = Some(Instant::now());
+    sleep(Duration::from_secs(6));
     (0..3).try_for_each(|_| {
         fails(
             &installed.webhook.call(Handler::InternalError)?,
             "an error on the server",
         )
     })?;
-    let answer = asker.ask(&["turns-bad", "--since=7s"])?;
+    let answer = asker.ask(&["turns-bad"])?;
     ensure!(
         answer.causes() == ["handler_error"] && answer.status() != "recovered",
         "{answer}"
