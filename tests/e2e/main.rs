@@ -9,6 +9,7 @@ mod datapaths;
 mod endpoints;
 mod events;
 mod lab;
+mod laptop;
 mod late_agent;
 mod latency;
 mod listeners;
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
         endpoints::tests(),
         events::tests(),
         lab::tests(),
+        laptop::tests(),
         late_agent::tests(),
         latency::tests(),
         listeners::tests(),

@@ -52,7 +52,7 @@ fn main() -> Result<ExitCode> {
         install::every_node_serves_metrics_with_all_hooks_attached,
         install::values_for_other_platforms_are_valid_and_mistakes_are_not,
         clients::a_viewer_sees_both_sides_of_a_broken_pod,
-        diagnosis::a_viewer_gets_the_cause_within_five_seconds,
+        diagnosis::a_viewer_gets_the_cause,
         diagnosis::the_probe_is_a_role_of_its_own,
         diagnosis::top_outlasts_the_restart_of_an_agent,
         history::a_rollout_without_a_readiness_probe,

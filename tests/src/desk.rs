@@ -4,15 +4,15 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::Result;
+use serde_json::Value;
 
 use crate::agent::Agent;
 use crate::cluster::{Lab, NodeId};
 use crate::host::{Finished, Host, command};
 use crate::programs;
-use crate::relay::Relay;
+use crate::relay::{Link, Relay};
 use crate::terminal::Terminal;
 
 pub struct Desk<'a> {
@@ -50,10 +50,26 @@ impl<'a> Desk<'a> {
         Ok(())
     }
 
-    /// Delays all that is sent to the API server, for as long as the link lives.
-    pub fn move_away(&mut self, lag: Duration) -> Result<Relay> {
+    /// Gives the desk a kubeconfig of its own, with other fields for the cluster or the user.
+    pub fn edit_kubeconfig(
+        &mut self,
+        name: &str,
+        edit: impl FnOnce(&mut Value, &mut Value),
+    ) -> Result<()> {
+        let mut config: Value = serde_json::from_slice(&fs::read(&self.lab.kubeconfig)?)?;
+        let mut user = config["users"][0]["user"].take();
+        edit(&mut config["clusters"][0]["cluster"], &mut user);
+        config["users"][0]["user"] = user;
+        let path = self
+            .kubeconfig
+            .insert(self.lab.site.dir.join(format!("{name}.kubeconfig")));
+        Ok(fs::write(path, config.to_string())?)
+    }
+
+    /// Puts `link` before the API server, for as long as the relay lives.
+    pub fn move_away(&mut self, link: Link) -> Result<Relay> {
         let net = &self.host().net;
-        let link = Relay::lagging(net, vec![(net.clone(), self.lab.api.address()?)], lag)?;
+        let link = Relay::over(link, net, vec![(net.clone(), self.lab.api.address()?)])?;
         self.reach_api_server_at(link.address)?;
         Ok(link)
     }

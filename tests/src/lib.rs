@@ -7,6 +7,7 @@ pub mod bpf;
 pub mod cluster;
 pub mod desk;
 pub mod fault;
+pub mod forwarder;
 pub mod host;
 pub mod programs;
 pub mod relay;

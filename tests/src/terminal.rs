@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
@@ -24,6 +25,7 @@ pub struct Terminal {
     child: Child,
     master: File,
     parser: Arc<Mutex<vt100::Parser>>,
+    is_closed: Arc<AtomicBool>,
 }
 
 impl Terminal {
@@ -52,9 +54,13 @@ impl Terminal {
 
         let parser = Arc::new(Mutex::new(vt100::Parser::new(size.1, size.0, 0)));
         let (mut output, shared) = (master.try_clone()?, Arc::clone(&parser));
+        let is_closed = Arc::<AtomicBool>::default();
+        let stops = Arc::clone(&is_closed);
         thread::spawn(move || {
             let mut buffer = vec![0; 1 << 16];
-            while let Ok(read @ 1..) = output.read(&mut buffer) {
+            while let Ok(read @ 1..) = output.read(&mut buffer)
+                && !stops.load(Ordering::SeqCst)
+            {
                 lock(&shared).process(&buffer[..read]);
             }
         });
@@ -62,7 +68,12 @@ impl Terminal {
             child,
             master,
             parser,
+            is_closed,
         })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn screen(&self) -> vt100::Screen {
@@ -109,6 +120,14 @@ impl Terminal {
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill(Pid::from_raw(self.child.id().try_into()?), signal)?)
+    }
+
+    /// Closes the terminal, as when a window is, once the program next writes to it. Then waits
+    /// for the program to end.
+    pub fn close(&mut self) -> Result<ExitStatus> {
+        self.is_closed.store(true, Ordering::SeqCst);
+        self.master = File::open("/dev/null")?;
+        wait::some("the program to end", || Ok(self.child.try_wait()?))
     }
 
     /// Waits for the program to end, and for the terminal to be as it was before.

@@ -10,7 +10,7 @@ image:
   # Names of Secrets in the agents' namespace.
   pullSecrets: []
 
-# Where the agents run. Clients need --agent-namespace for any other name. Keep other pods out of
+# Where the agents run. Clients find them in any namespace. Keep other pods out of
 # it: viewers may port-forward to all of them.
 namespace:
   name: webhook-trace

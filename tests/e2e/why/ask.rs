@@ -1,7 +1,7 @@
 //! Runs `why` as a person would, and reads its answer.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ use webhook_trace_lab::workload::{Pod, Reply};
 
 use crate::support::{Cluster, Lanes};
 
-/// `why` has deadlines, so only a few run at once.
+/// What `why` says depends on how fresh a failure is, so only a few run at once.
 static ASKING: Lanes<3> = Lanes::new();
 
 pub struct Asker<'a> {
@@ -47,8 +47,7 @@ impl<'a> Asker<'a> {
         Self::new(&cluster.lab, [])
     }
 
-    /// Returns how it ended, and how long it took.
-    pub fn run(&self, args: &[&str]) -> Result<(Finished, Duration)> {
+    pub fn run(&self, args: &[&str]) -> Result<Finished> {
         let is_offline = args.contains(&"--from");
         let mut why = if is_offline {
             let mut offline = command(programs::product()?);
@@ -63,14 +62,12 @@ impl<'a> Asker<'a> {
             self.since
                 .map(|it| format!("--since={}ms", it.elapsed().as_millis())),
         );
-        let began = Instant::now();
-        let finished = self.desk.host().run(why)?;
-        Ok((finished, began.elapsed()))
+        self.desk.host().run(why)
     }
 
     /// Asks about one backend, and holds the answer to what every answer must be.
     pub fn ask(&self, args: &[&str]) -> Result<Answer> {
-        let (finished, took) = self.run(&[args, &["-o", "json"]].concat())?;
+        let finished = self.run(&[args, &["-o", "json"]].concat())?;
         let parsed: Value =
             serde_json::from_str(&finished.stdout).with_context(|| finished.to_string())?;
         ensure!(
@@ -79,7 +76,6 @@ impl<'a> Asker<'a> {
         );
         let answer = Answer {
             backend: parsed["backends"][0].clone(),
-            took,
         };
         let code = match answer.status() {
             "broken" | "degraded" => 1,
@@ -113,7 +109,6 @@ impl<'a> Asker<'a> {
 
 pub struct Answer {
     pub backend: Value,
-    pub took: Duration,
 }
 
 impl Answer {

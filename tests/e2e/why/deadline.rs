@@ -1,38 +1,30 @@
-//! Whatever stays silent, the answer comes within five seconds.
+//! Whatever stays silent, there is an answer. `cargo xtask bench client` says how soon.
 
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use webhook_trace_lab::fault::Fault;
+use webhook_trace_lab::relay::Link;
 use webhook_trace_lab::roles::raw_server::Behaviour;
 use webhook_trace_lab::scenario::{Mode, Setup};
 
-use super::ask::{Answer, Asker};
+use super::ask::Asker;
 use super::sources::refusing;
 use crate::support::{Cluster, Mute, Pace, Test, ensure_eq, tests};
 
 pub fn tests() -> Vec<Test> {
     tests!(on(Mode::Iptables, Pace::Timed):
-        a_silent_agent_or_api_server_costs_no_more_than_five_seconds,
-        a_probe_that_goes_unanswered_costs_no_more_than_five_seconds,
+        a_silent_agent_or_api_server_is_a_blind_spot,
+        a_probe_goes_unanswered,
         a_sound_agent_is_read_behind_forty_silent_ones,
-        a_silent_agent_and_an_unanswered_probe_are_waited_for_together,
-        a_pod_that_stalls_both_probes_costs_no_more_than_five_seconds,
+        an_agent_is_silent_and_a_probe_unanswered,
+        a_pod_stalls_both_probes,
         a_late_answer_does_not_wait_for_a_stalled_pod_again,
     )
 }
 
-fn in_time(answer: &Answer) -> Result<()> {
-    ensure!(
-        answer.took < Duration::from_secs(5),
-        "it took {:?}",
-        answer.took
-    );
-    Ok(())
-}
-
-fn a_silent_agent_or_api_server_costs_no_more_than_five_seconds(cluster: &Cluster) -> Result<()> {
+fn a_silent_agent_or_api_server_is_a_blind_spot(cluster: &Cluster) -> Result<()> {
     let _installed = refusing(cluster, "silent-source")?;
     let mute = Mute::start(&cluster.lab)?;
     let mut asker = Asker::with_all_agents(cluster)?;
@@ -40,22 +32,20 @@ fn a_silent_agent_or_api_server_costs_no_more_than_five_seconds(cluster: &Cluste
     answer
         .is("broken", &["not_listening"])?
         .says("blind_spots", &["did not answer"])?;
-    in_time(&answer)?;
 
     asker.desk.reach_api_server_at(mute.address)?;
-    let answer = asker.ask(&["silent-source"])?;
+    let answer = asker.ask(&["silent-source", "--timeout=5s"])?;
     answer
         .is("broken", &["not_listening"])?
         .says("blind_spots", &["cannot read from the API server"])?;
-    in_time(&answer)
+    Ok(())
 }
 
-fn a_probe_that_goes_unanswered_costs_no_more_than_five_seconds(cluster: &Cluster) -> Result<()> {
+fn a_probe_goes_unanswered(cluster: &Cluster) -> Result<()> {
     let installed = cluster.install("unanswered", &Setup::default())?;
     Fault::NetworkDropsReplies.inject(&installed.pods[0])?;
     let answer = Asker::without_control_plane(cluster)?.ask(&["unanswered", "--probe"])?;
     answer.is("broken", &["reply_dropped"])?;
-    in_time(&answer)?;
     Asker::without_agents(cluster)?
         .ask(&["unanswered", "--probe"])?
         .is("broken", &["unexplained"])?
@@ -81,10 +71,10 @@ fn a_sound_agent_is_read_behind_forty_silent_ones(cluster: &Cluster) -> Result<(
     let spots = answer.backend["blind_spots"].to_string();
     ensure_eq!(spots.matches("did not answer").count(), mutes.len());
     ensure!(!spots.contains("The caller's side"), "{answer}");
-    in_time(&answer)
+    Ok(())
 }
 
-fn a_silent_agent_and_an_unanswered_probe_are_waited_for_together(cluster: &Cluster) -> Result<()> {
+fn an_agent_is_silent_and_a_probe_unanswered(cluster: &Cluster) -> Result<()> {
     let installed = cluster.install("both-silent", &Setup::default())?;
     Fault::NetworkDropsReplies.inject(&installed.pods[0])?;
     let mute = Mute::start(&cluster.lab)?;
@@ -96,10 +86,10 @@ fn a_silent_agent_and_an_unanswered_probe_are_waited_for_together(cluster: &Clus
     answer
         .is("broken", &["reply_dropped"])?
         .says("blind_spots", &["did not answer"])?;
-    in_time(&answer)
+    Ok(())
 }
 
-fn a_pod_that_stalls_both_probes_costs_no_more_than_five_seconds(cluster: &Cluster) -> Result<()> {
+fn a_pod_stalls_both_probes(cluster: &Cluster) -> Result<()> {
     let _installed = cluster.install("stalls-probes", &Setup::running(Behaviour::Stall))?;
     let answer = Asker::with_all_agents(cluster)?.ask(&["stalls-probes", "--probe"])?;
     // The connection arrived, so no firewall may be blamed.
@@ -108,7 +98,6 @@ fn a_pod_that_stalls_both_probes_costs_no_more_than_five_seconds(cluster: &Clust
         .says("summary", &["stalls in the TLS handshake"])?
         .says("fix", &["Ask again in ten seconds"])?;
     ensure!(!answer.to_string().contains("security group"), "{answer}");
-    in_time(&answer)?;
 
     sleep(Duration::from_secs(10));
     Asker::with_all_agents(cluster)?
@@ -120,7 +109,9 @@ fn a_pod_that_stalls_both_probes_costs_no_more_than_five_seconds(cluster: &Clust
 fn a_late_answer_does_not_wait_for_a_stalled_pod_again(cluster: &Cluster) -> Result<()> {
     let _installed = cluster.install("stalls-afar", &Setup::running(Behaviour::Stall))?;
     let mut asker = Asker::with_all_agents(cluster)?;
-    let _link = asker.desk.move_away(Duration::from_millis(400))?;
+    let _link = asker
+        .desk
+        .move_away(Link::lagging(Duration::from_millis(400)))?;
     asker
         .ask(&["stalls-afar", "--probe"])?
         .is("broken", &["unexplained"])?

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use webhook_trace_lab::cluster::NodeId;
 use webhook_trace_lab::fault::Fault;
+use webhook_trace_lab::relay::Link;
 use webhook_trace_lab::roles::client::{Action, Config};
 use webhook_trace_lab::roles::review::Handler;
 use webhook_trace_lab::scenario::{Installed, Mode, Setup};
@@ -102,7 +103,9 @@ fn a_probe_from_afar_names_the_same_cause(cluster: &Cluster) -> Result<()> {
         let installed = cluster.install(&name, &Setup::default())?;
         Fault::NetworkDrops.inject(&installed.pods[0])?;
         let mut asker = Asker::with_all_agents(cluster)?;
-        let _link = asker.desk.move_away(Duration::from_millis(lag))?;
+        let _link = asker
+            .desk
+            .move_away(Link::lagging(Duration::from_millis(lag)))?;
         asker
             .ask(&[&name, "--probe"])?
             .is("broken", &["dropped_in_network"])

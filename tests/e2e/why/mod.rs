@@ -10,7 +10,7 @@ mod endpoints;
 mod incidents;
 mod matcher;
 mod recorded;
-mod sources;
+pub mod sources;
 
 use crate::support::Test;
 

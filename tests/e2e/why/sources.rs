@@ -181,7 +181,7 @@ fn bad_input_gets_a_clear_message(cluster: &Cluster) -> Result<()> {
         ),
         (&["--since", "soon"], 2, "expected a duration"),
     ] {
-        let (finished, _) = asker.run(args)?;
+        let finished = asker.run(args)?;
         ensure!(
             finished.status.code() == Some(code)
                 && finished.stderr.contains(message)

@@ -13,6 +13,7 @@ use crate::host::Netns;
 /// Every lab can share it: the API server is reachable only from inside its own lab.
 pub const ADMIN_TOKEN: &str = "lab-admin";
 
+#[derive(Clone)]
 pub struct Api {
     /// Where nodes and pods reach the API server.
     pub url: String,

@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, IsCa, KeyPair, date_time_ymd,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair, SigningKey, date_time_ymd,
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -52,6 +53,23 @@ impl Authority {
         BASE64_STANDARD.encode(self.pem())
     }
 
+    /// The same certificate as X.509 v1, which MicroK8s gives its users. Returns it in PEM.
+    pub fn reissue_as_v1(&self, certificate: &Path) -> Result<String> {
+        let der = CertificateDer::from_pem_file(certificate)?;
+        let [signed, algorithm, _] = elements(&der)[..] else {
+            bail!("not a certificate");
+        };
+        let fields = elements(signed);
+        // The first field is the version, and the last has the extensions.
+        let signed = element(0x30, &fields[1..fields.len() - 1].concat());
+        let signature = element(0x03, &[vec![0], self.0.key().sign(&signed)?].concat());
+        let whole = element(0x30, &[&signed, algorithm, &signature].concat());
+        let text = BASE64_STANDARD.encode(whole);
+        Ok(format!(
+            "-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n"
+        ))
+    }
+
     /// Writes a certificate, by default for both servers and clients, into `dir`.
     pub fn issue(&self, subject: Subject, dir: &Path) -> Result<Identity> {
         let mut params = CertificateParams::new(subject.names)?;
@@ -85,4 +103,34 @@ impl Authority {
         fs::write(&identity.key, key.serialize_pem())?;
         Ok(identity)
     }
+}
+
+/// Those within a DER sequence, each with its tag and length.
+fn elements(sequence: &[u8]) -> Vec<&[u8]> {
+    let lengths = |der: &[u8]| match usize::from(der[1]) {
+        short @ ..0x80 => (2, short),
+        long => {
+            let digits = &der[2..2 + long - 0x80];
+            (
+                2 + digits.len(),
+                digits.iter().fold(0, |sum, &it| sum << 8 | usize::from(it)),
+            )
+        }
+    };
+    let (mut rest, mut all) = (&sequence[lengths(sequence).0..], Vec::new());
+    while !rest.is_empty() {
+        let (head, content) = lengths(rest);
+        all.extend(rest.split_off(..head + content));
+    }
+    all
+}
+
+fn element(tag: u8, content: &[u8]) -> Vec<u8> {
+    let [.., high, low] = content.len().to_be_bytes();
+    let head: &[u8] = match content.len() {
+        ..0x80 => &[tag, low],
+        0x80..0x100 => &[tag, 0x81, low],
+        _ => &[tag, 0x82, high, low],
+    };
+    [head, content].concat()
 }

@@ -46,3 +46,28 @@ pub fn endpoints(numbers: Range<u32>) -> Value {
     let endpoint = |number| json!({"addresses": [address(number)], "nodeName": format!("node-{}", number % 5000), "targetRef": {"kind": "Pod", "name": format!("webhook-7d9f-{number}")}});
     numbers.map(endpoint).collect()
 }
+
+/// About as large as a chart's.
+pub fn pod(namespace: &str, name: &str, node: &str, labels: &Value) -> Value {
+    let variables =
+        (0..20).map(|n| json!({"name": format!("SETTING_{n}"), "value": format!("value-{n}")}));
+    let container = json!({
+        "name": "main", "image": "images.lab.test/main:1", "env": variables.collect::<Vec<_>>(),
+        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}},
+        "readinessProbe": {"httpGet": {"path": "/readyz", "port": 8081}},
+    });
+    json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": name, "labels": labels},
+        "spec": {"nodeName": node, "containers": [container]},
+    })
+}
+
+/// Creates the pod, and says that it runs at `ip`.
+pub fn run(api: &Api, pod: &Value, ip: &str) -> Result<()> {
+    let ready =
+        json!({"type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+    let status =
+        json!({"status": {"phase": "Running", "podIP": ip, "hostIP": ip, "conditions": [ready]}});
+    api.patch(&(path_of(&api.create(pod)?)? + "/status"), &status)
+        .map(drop)
+}

@@ -3,17 +3,19 @@
 use std::{convert::Infallible, time::Duration};
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     body::Body,
     extract::{Query, State},
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::{Extensions, HeaderMap, StatusCode, Version, header::CONTENT_TYPE},
     response::IntoResponse,
     routing::get,
 };
 use bytes::Bytes;
+use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use tokio::sync::watch;
+use tower_http::{CompressionLevel, compression::CompressionLayer};
 
 use super::{
     history::{Selection, SharedHistory},
@@ -21,7 +23,7 @@ use super::{
     survey::Surveyor,
     tracer::Shared,
 };
-use crate::model::{AgentStatus, Change, EventLine};
+use crate::model::{EventLine, LatestWebhooks};
 
 /// Lets a follower tell a quiet agent from a dead tunnel.
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -37,6 +39,19 @@ pub(super) fn events(tracer: Shared, surveyor: Surveyor) -> Router {
         .route("/v1/events", get(stream_events))
         .route("/v1/changes", get(changes))
         .with_state(tracer)
+        .layer(
+            CompressionLayer::new()
+                .quality(CompressionLevel::Fastest)
+                .compress_when(is_wanted),
+        )
+}
+
+/// Marks an answer that may be compressed. `Accept-Encoding` is not enough: Go sends that unasked.
+#[derive(Clone)]
+struct Compress;
+
+fn is_wanted(_: StatusCode, _: Version, _: &HeaderMap, extensions: &Extensions) -> bool {
+    extensions.get::<Compress>().is_some()
 }
 
 pub(super) fn metrics(tracer: Shared) -> Router {
@@ -48,6 +63,7 @@ pub(super) fn metrics(tracer: Shared) -> Router {
 }
 
 #[derive(Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are the query's")]
 struct Parameters {
     name: Option<String>,
     /// A time, or a number of seconds before the node's own clock.
@@ -58,9 +74,19 @@ struct Parameters {
     failures: bool,
     #[serde(default)]
     follow: bool,
+    /// This and `compact` are between our own client and agent, and may change.
+    #[serde(default)]
+    own: bool,
+    #[serde(default)]
+    compact: bool,
 }
 
 impl Parameters {
+    /// A compressor would hold back a followed stream's lines.
+    fn compression(&self) -> Option<Extension<Compress>> {
+        (self.compact && !self.follow).then_some(Extension(Compress))
+    }
+
     fn selection(&self) -> Answer<Selection> {
         let since = match self
             .since
@@ -99,7 +125,7 @@ fn internal(error: impl Into<anyhow::Error>) -> (StatusCode, String) {
 async fn status(
     State((tracer, surveyor)): State<(Shared, Surveyor)>,
     Query(parameters): Query<Parameters>,
-) -> Answer<Json<AgentStatus>> {
+) -> Answer<impl IntoResponse> {
     tracer.lock().drain();
     // An endpoint that came during the survey would look as if no process had its address.
     for _ in 0..3 {
@@ -113,13 +139,16 @@ async fn status(
     if let Some(name) = &parameters.name {
         status.backends.retain(|backend| backend.is_named(name));
     }
-    Ok(Json(status))
+    if parameters.own {
+        status.keep_own();
+    }
+    Ok((parameters.compression(), Json(status)))
 }
 
 async fn changes(
     State(tracer): State<Shared>,
     Query(parameters): Query<Parameters>,
-) -> Answer<Json<Vec<Change>>> {
+) -> Answer<impl IntoResponse> {
     let selection = parameters.selection()?;
     let tracer = tracer.lock();
     let mut changes = tracer.history.lock().changes(&selection);
@@ -133,7 +162,7 @@ async fn changes(
                     .any(|identity| *identity.name == change.backend)
         });
     }
-    Ok(Json(changes))
+    Ok((parameters.compression(), Json(changes)))
 }
 
 async fn scrape(State(tracer): State<Shared>) -> Answer<impl IntoResponse> {
@@ -173,6 +202,7 @@ async fn stream_events(
         history_ends,
         latest,
         follow: parameters.follow,
+        sent: parameters.compact.then(LatestWebhooks::default),
     };
     let chunks = futures::stream::unfold(reader, async |mut reader| {
         let chunk = reader.next().await?;
@@ -180,7 +210,9 @@ async fn stream_events(
     });
     Ok((
         [(CONTENT_TYPE, "application/x-ndjson")],
-        Body::from_stream(chunks),
+        parameters.compression(),
+        // The compressor reads on after the end.
+        Body::from_stream(chunks.fuse()),
     ))
 }
 
@@ -193,6 +225,8 @@ struct Reader {
     history_ends: Option<u64>,
     latest: watch::Receiver<u64>,
     follow: bool,
+    /// Unset if each event is to repeat its webhooks.
+    sent: Option<LatestWebhooks>,
 }
 
 impl Reader {
@@ -218,7 +252,16 @@ impl Reader {
         let mut gap = page.gap;
         let mut write = |cursor: u64, event| {
             let (cursor, gap) = (cursor.to_string(), std::mem::take(&mut gap));
-            if serde_json::to_writer(&mut chunk, &EventLine { cursor, event, gap }).is_ok() {
+            let mut line = EventLine {
+                cursor,
+                event,
+                gap,
+                same_webhooks: false,
+            };
+            if let Some(sent) = &mut self.sent {
+                sent.leave_out(&mut line);
+            }
+            if serde_json::to_writer(&mut chunk, &line).is_ok() {
                 chunk.push(b'\n');
             }
         };

@@ -63,10 +63,10 @@ pub async fn run(config: Config, kube: &KubeOptions) -> Result<()> {
     preflight::btf()?;
     let cgroup = Cgroup::find(config.cgroup.as_deref(), cluster::in_pod())?;
     let client = if kube.names_a_cluster() {
-        Some(kube.client().await?)
+        Some(kube.connect().await?.client)
     } else if config.targets.is_empty() {
         let nothing = "there is no cluster to watch and no --target NAME=IP:PORT to trace";
-        Some(kube.client().await.context(nothing)?)
+        Some(kube.connect().await.context(nothing)?.client)
     } else {
         None
     };

@@ -23,7 +23,7 @@ use crate::{
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Identity {
     pub(super) name: Arc<str>,
-    pub(super) webhooks: Vec<Webhook>,
+    pub(super) webhooks: Arc<[Webhook]>,
 }
 
 impl Identity {

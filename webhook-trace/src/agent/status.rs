@@ -176,7 +176,7 @@ fn backend(watched: &Watched, tally: Tally, losses: Vec<BackendLoss>) -> Backend
     });
     BackendStatus {
         backend: watched.identity.name.to_string(),
-        webhooks: watched.identity.webhooks.clone(),
+        webhooks: watched.identity.webhooks.to_vec(),
         timeout_seconds: watched.timeout_seconds,
         watched_since: watched.since,
         service_addresses: watched.service_addresses.clone(),

@@ -99,7 +99,7 @@ async fn watch(kube: &KubeOptions) -> Result<Result<String, String>> {
     const API_TIMEOUT: Duration = Duration::from_secs(10);
     /// A forbidden `watch` shows only after the list.
     const AFTER_LIST: Duration = Duration::from_millis(500);
-    let mut watcher = Watcher::start(kube.client().await?, false);
+    let mut watcher = Watcher::start(kube.connect().await?.client, false);
     let mut listed = None;
     while let Ok(update) = tokio::time::timeout(
         if listed.is_some() {

@@ -1,26 +1,43 @@
 //! `webhook-trace events`.
 
 use std::{
+    collections::BTreeSet,
     io::{self, BufWriter, Write},
     process::ExitCode,
     time::Duration,
 };
 
 use anyhow::{Result, bail};
+use futures::{StreamExt, future::join_all, stream};
+use tokio::{sync::mpsc, time::timeout};
 
-use super::{duration, output::tell, wants_colour};
+use super::{
+    asking::{Names, TIMEOUT},
+    duration,
+    output::tell,
+    wants_colour,
+};
 use crate::{
     cluster::KubeOptions,
-    evidence::agents::{Agent, AgentOptions, Finder, Follower, Notice, Query, ask_all},
+    evidence::{
+        Collector, Question, Remote,
+        agents::{AT_ONCE, Agent, AgentOptions, Notice, Query, follow},
+        api::Unread,
+        schedule::{self, MOST_AGENTS},
+    },
     model::Event,
     report::event::story,
     text::{escape, escape_json},
 };
 
+/// Without watches, the objects are read this often.
+const POLL: Duration = Duration::from_secs(15);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A webhook, a configuration or a backend [default: all]
-    name: Option<String>,
+    #[command(flatten)]
+    names: Names,
     /// How far back to look, such as 90s or 2h
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration::parse)]
     since: Duration,
@@ -44,30 +61,38 @@ enum Format {
     Json,
 }
 
+type Found = Collector<Remote>;
+
 pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
-    let finder = Finder::new(&args.agents, kube).await?;
-    let agents = finder.find_for(args.name.as_deref()).await?;
+    let sources = if args.agents.addresses.is_empty() {
+        Remote::new(kube, &args.agents)
+    } else {
+        Remote::of_agents(&args.agents)
+    };
+    let collector = Collector::new(sources, args.names.question(args.since));
+    let agents = find_agents(&collector).await?;
+    let (name, loose) = resolve(&collector).await;
+    let is_wanted = |event: &Event| loose.as_ref().is_none_or(|it| it.contains(&event.backend));
     let query = Query {
-        name: args.name.clone(),
+        name,
         since: Some(args.since),
         failures: args.failures,
         ..Query::default()
     };
     let (mut events, mut cursors, mut unreachable) = (Vec::new(), Vec::new(), Vec::new());
-    for (agent, answer) in agents
-        .iter()
-        .zip(ask_all(&agents, |agent| agent.events(&query)).await)
-    {
-        let answer = answer.inspect_err(|why| {
-            unreachable.push(format!(
-                "cannot reach the agent on {}: {why:#}",
-                agent.label
-            ));
-        });
-        let (more, cursor) = answer.ok().unzip();
-        events.extend(more.into_iter().flatten());
+    let mut answers = stream::iter(&agents)
+        .map(async |agent| {
+            let answer = agent.events(&query).await;
+            agent.hang_up();
+            answer.map_err(|why| format!("cannot reach the agent on {}: {why:#}", agent.label))
+        })
+        .buffered(AT_ONCE);
+    while let Some(answer) = answers.next().await {
+        let (more, cursor) = answer.map_err(|why| unreachable.push(why)).ok().unzip();
+        events.extend(more.into_iter().flatten().filter(is_wanted));
         cursors.push(cursor);
     }
+    drop(answers);
     if unreachable.len() == agents.len() {
         bail!("{}", unreachable.join("\n"));
     }
@@ -79,11 +104,8 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
             .iter()
             .zip(&cursors)
             .filter(|(_, cursor)| cursor.is_some());
-        explain_silence(
-            &reached.map(|(agent, _)| agent.clone()).collect::<Vec<_>>(),
-            &args,
-        )
-        .await?;
+        read(&collector, reached.map(|(agent, _)| agent)).await;
+        explain_silence(&collector, args.follow, args.output)?;
     }
 
     let mut out = BufWriter::new(io::stdout());
@@ -93,11 +115,18 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         .into_iter()
         .try_for_each(|event| print(&mut out, &event, args.output, colour))?;
     out.flush()?;
-    if args.follow {
-        let mut follower =
-            Follower::start(finder, query, agents.into_iter().zip(cursors).collect());
-        while let Some(notice) = follower.next().await {
+    if !args.follow {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (sender, mut notices) = mpsc::channel(1024);
+    let find = async || {
+        let _ = timeout(TIMEOUT, collector.refresh_listing(MOST_AGENTS)).await;
+        collector.agents()
+    };
+    let printing = async {
+        while let Some(notice) = notices.recv().await {
             match notice {
+                Notice::Event(event) if !is_wanted(&event) => {}
                 Notice::Event(event) => {
                     print(&mut out, &event, args.output, colour).and_then(|()| out.flush())?;
                 }
@@ -112,43 +141,97 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
                 ),
             }
         }
+        Ok(ExitCode::SUCCESS)
+    };
+    tokio::select! {
+        never = follow(query, agents.into_iter().zip(cursors).collect(), find, sender) => match never {},
+        never = Box::pin(schedule::objects::follow(&collector, POLL)) => match never {},
+        printed = printing => printed,
     }
-    Ok(ExitCode::SUCCESS)
+}
+
+/// Fails if there are none at all.
+async fn find_agents(collector: &Found) -> Result<Vec<Agent>> {
+    let find = async {
+        schedule::locate(collector).await;
+        collector.refresh_listing(MOST_AGENTS).await;
+    };
+    let is_late = timeout(TIMEOUT, Box::pin(find)).await.is_err();
+    match (
+        collector.agents(),
+        collector.unreachable(),
+        collector.unlisted(),
+    ) {
+        (agents, ..) if !agents.is_empty() => Ok(agents),
+        (_, Some(Unread::NoCluster(why)), _) => bail!("{why}"),
+        _ if is_late => {
+            bail!("the API server does not answer. Name an agent with --agent HOST:PORT")
+        }
+        (.., Some(why)) => bail!("{why}"),
+        _ => bail!(
+            "no agent runs on a node that matters. Install webhook-trace, or say where it is with \
+             --agent-namespace"
+        ),
+    }
+}
+
+/// The exact name to ask the agents for, or else the backends to keep of all that they send.
+async fn resolve(collector: &Found) -> (Option<String>, Option<BTreeSet<String>>) {
+    let Question {
+        name, namespace, ..
+    } = &collector.question;
+    if name.is_none() && namespace.is_none() {
+        return (None, None);
+    }
+    if collector.picked().is_empty() {
+        read(collector, collector.agents().iter()).await;
+    }
+    let picked = collector
+        .snapshot()
+        .backends
+        .into_iter()
+        .map(|it| it.backend);
+    let picked: Vec<_> = picked.collect();
+    let is_exact =
+        |name: &&String| namespace.is_none() && picked.iter().all(|it| it.is_named(name));
+    match (name.as_ref().filter(is_exact), &picked[..]) {
+        (Some(name), _) => (Some(name.clone()), None),
+        (_, [only]) => (Some(only.name.clone()), None),
+        _ => (None, Some(picked.into_iter().map(|it| it.name).collect())),
+    }
+}
+
+/// A silent agent is reported when its events are asked for.
+async fn read(collector: &Found, agents: impl Iterator<Item = &Agent>) {
+    let reads = agents.map(|agent| collector.refresh_agent(&agent.label, None));
+    let _ = timeout(STATUS_TIMEOUT, join_all(reads)).await;
 }
 
 /// Silence must not pass for health when the name is a typo, or an agent has no index.
-async fn explain_silence(agents: &[Agent], args: &Args) -> Result<()> {
-    let name = args.name.as_deref();
-    let statuses: Vec<_> = ask_all(agents, |agent| agent.status(name))
-        .await
-        .into_iter()
-        .flatten()
-        .collect();
-    for status in &statuses {
-        status
-            .blind_spots
-            .iter()
-            .for_each(|text| tell("warning", &format!("on {}: {text}", status.node)));
+fn explain_silence(collector: &Found, follows: bool, format: Format) -> Result<()> {
+    let (evidence, question) = (collector.snapshot(), &collector.question);
+    for status in evidence.agents.iter().map(|agent| &agent.status) {
+        for text in &status.blind_spots {
+            tell("warning", &format!("on {}: {text}", status.node));
+        }
     }
-    if let Some(name) = name
-        && statuses.iter().all(|status| status.backends.is_empty())
-    {
-        let unknown = format!("no agent knows a webhook, configuration or backend named {name:?}");
-        if !args.follow {
-            bail!(
-                "{unknown}. `kubectl get \
-                 mutatingwebhookconfigurations,validatingwebhookconfigurations` lists some"
+    let is_known = evidence
+        .agents
+        .iter()
+        .any(|it| !it.status.backends.is_empty());
+    match question.sought().filter(|_| !is_known) {
+        Some(sought) if follows => tell("warning", &format!("no agent knows a {sought} yet")),
+        Some(sought) => bail!("no agent knows a {sought}.{}", collector.suggestion()),
+        None if format == Format::Text && !follows => {
+            let since = jiff::SignedDuration::try_from(question.window).unwrap_or_default();
+            tell(
+                "note",
+                &format!(
+                    "no events in the last {since:#}. Answered requests on open connections make none"
+                ),
             );
         }
-        tell("warning", &format!("{unknown} yet"));
-    } else if args.output == Format::Text && !args.follow {
-        let since = jiff::SignedDuration::try_from(args.since).unwrap_or_default();
-        tell(
-            "note",
-            &format!(
-                "no events in the last {since:#}. Answered requests on open connections make none"
-            ),
-        );
+        None => {}
     }
     Ok(())
 }

@@ -2,8 +2,10 @@
 
 #[cfg(target_os = "linux")]
 mod agent;
+mod asking;
 #[cfg(target_os = "linux")]
 mod check;
+mod denial;
 mod duration;
 mod events;
 mod generate;

@@ -8,15 +8,19 @@ use std::{
 };
 
 use anyhow::Result;
-use jiff::Timestamp;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::{CANNOT_TELL, duration, output::tell, wants_colour};
+use super::{
+    CANNOT_TELL,
+    asking::{Names, TIMEOUT, within},
+    duration,
+    output::tell,
+    wants_colour,
+};
 use crate::{
     cluster::KubeOptions,
     diagnose::diagnose,
-    evidence::{Question, Sources, agents::AgentOptions, live},
-    model::AgentStatus,
+    evidence::{Collector, Remote, agents::AgentOptions, schedule},
     report::NO_WEBHOOKS,
     tui::{Meter, Screen, Snapshot, table},
 };
@@ -26,8 +30,8 @@ const SAMPLE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A webhook, a configuration or a backend [default: all]
-    name: Option<String>,
+    #[command(flatten)]
+    names: Names,
     /// Print one table and exit, as when the output is not a terminal
     #[arg(long)]
     once: bool,
@@ -39,19 +43,25 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
-    let sources = Sources::new(kube, &args.agents).await;
-    let question = Question {
-        name: args.name,
-        window: args.since,
-        ..Question::default()
-    };
+    let collector = Collector::new(
+        Remote::new(kube, &args.agents),
+        args.names.question(args.since),
+    );
     let is_dumb = env::var_os("TERM").is_some_and(|term| term == "dumb");
     if args.once || is_dumb || !io::stdout().is_terminal() {
-        return once(&sources, &question).await;
+        return once(&collector).await;
     }
+    // A credential plugin may need the terminal.
+    let _ = collector.sources.api().await;
     let (screen, mut meter) = (Screen::open(wants_colour())?, Meter::default());
-    let follow = live::follow(&sources, &question, |evidence| {
-        screen.show(Snapshot::new(evidence, diagnose(evidence), &mut meter));
+    let follow = schedule::live(&collector, |evidence| {
+        let mut snapshot = Snapshot::new(evidence, diagnose(evidence), &mut meter);
+        snapshot.warnings.extend(
+            collector
+                .clock_warning()
+                .map(|it| format!("Note that {it}")),
+        );
+        screen.show(snapshot);
     });
     let ended = tokio::select! {
         Err(error) = Box::pin(follow) => Err(error),
@@ -60,18 +70,19 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
     screen.close().and(ended).map(ExitCode::from)
 }
 
-async fn once(sources: &Sources, question: &Question) -> Result<ExitCode> {
+async fn once(collector: &Collector<Remote>) -> Result<ExitCode> {
     let mut meter = Meter::default();
-    let sample = async |statuses: &[(Timestamp, AgentStatus)]| {
-        for (time, status) in statuses {
-            meter.start_from(status, *time);
-        }
-        if !statuses.is_empty() {
+    let sample = async {
+        schedule::once(collector).await;
+        let first = collector.snapshot();
+        meter.read(&first);
+        if !first.agents.is_empty() && !first.backends.is_empty() {
             sleep(SAMPLE).await;
+            schedule::read_agents(collector, std::future::ready(Instant::now())).await;
         }
     };
-    let evidence = sources.gather_with(question, sample).await?;
-    question.ensure_found(&evidence)?;
+    within(TIMEOUT, collector, sample).await;
+    let evidence = collector.answer()?;
     let diagnosis = diagnose(&evidence);
     let code = if diagnosis.tells_nothing() {
         CANNOT_TELL

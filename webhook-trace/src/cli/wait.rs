@@ -11,11 +11,17 @@ use anyhow::Result;
 use jiff::SignedDuration;
 use tokio::time::timeout;
 
-use super::{NO, duration, output::tell, wants_colour};
+use super::{
+    NO,
+    asking::{TIMEOUT, within},
+    duration,
+    output::tell,
+    wants_colour,
+};
 use crate::{
     cluster::KubeOptions,
     diagnose::diagnose,
-    evidence::{Question, Sources, agents::AgentOptions},
+    evidence::{Collector, Question, Remote, agents::AgentOptions, schedule},
     readiness,
     report::text,
     text::escape,
@@ -23,7 +29,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A webhook, a configuration or a backend. It need not exist yet
+    /// The exact name of a webhook, a configuration or a backend. It need not exist yet
     name: String,
     /// Give up after this long, with a diagnosis
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
@@ -36,20 +42,21 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
-    let sources = Sources::new(kube, &args.agents).await;
     let question = Question {
         name: Some(args.name.clone()),
         window: args.timeout.max(Duration::from_mins(15)),
         probe: true,
-        errors: Vec::new(),
+        is_exact: true,
+        ..Question::default()
     };
+    let collector = Collector::new(Remote::new(kube, &args.agents), question);
     let lacking = RefCell::new("the API server to answer".to_owned());
     let progress = |what: String| {
         if lacking.replace(what.clone()) != what {
             tell("waiting", &format!("for {what}"));
         }
     };
-    let served = readiness::wait(&sources, &question, args.stable, &progress);
+    let served = readiness::wait(&collector, args.stable, &progress);
     if let Ok(served) = timeout(args.timeout, Box::pin(served)).await {
         let served = served?;
         for note in &served.notes {
@@ -67,8 +74,11 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         "error",
         &format!("gave up after {waited:#}, waiting for {lacking}"),
     );
-    match sources.gather(&question).await {
-        Ok(evidence) if evidence.backends.is_empty() => {}
+    // What was read while waiting may be out of date, but the credentials are not.
+    let collector = Collector::new(collector.sources, collector.question);
+    within(TIMEOUT, &collector, schedule::once(&collector)).await;
+    match collector.answer() {
+        Err(_) if collector.objects().complete => {}
         Ok(evidence) => {
             // The exit code matters more than a reader who has left.
             let report = text::render(&diagnose(&evidence), wants_colour());

@@ -8,13 +8,25 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
-use super::{CANNOT_TELL, NO, duration, output::tell, wants_colour};
+use super::{
+    CANNOT_TELL, NO,
+    asking::{Names, within},
+    denial, duration,
+    output::tell,
+    wants_colour,
+};
 use crate::{
     cluster::KubeOptions,
-    diagnose::diagnose,
-    evidence::{Question, Sources, agents::AgentOptions, file, pasted},
+    diagnose::{diagnose, words::count},
+    evidence::{
+        Collector, Question, Remote,
+        agents::AgentOptions,
+        file,
+        pasted::{self, MOST_ERRORS, NoError, Pasted},
+        schedule,
+    },
     model::Diagnosis,
     report::{markdown, text},
     text::escape_json,
@@ -24,8 +36,8 @@ const WRONG_USAGE: u8 = 2;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A webhook, a configuration or a backend [default: those in --error, or all]
-    name: Option<String>,
+    #[command(flatten)]
+    names: Names,
     /// The error as you have it, from kubectl, Helm, Terraform or a log. `-` reads standard input
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     error: Option<OsString>,
@@ -35,6 +47,9 @@ pub(super) struct Args {
     /// Have the API server dial each ready pod now. Needs `get` on pods/proxy
     #[arg(long)]
     probe: bool,
+    /// Answer after this long, with what is known by then. Ctrl-C does the same
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
+    timeout: Duration,
     /// The format
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t = Format::Text)]
     output: Format,
@@ -69,27 +84,46 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         );
         return Ok(WRONG_USAGE.into());
     }
-    let question = Question {
-        name: args.name,
-        errors: pasted
-            .as_deref()
-            .map(pasted::parse)
-            .transpose()?
-            .unwrap_or_default(),
-        window: args.since,
+    let mut question = Question {
         probe: args.probe,
+        ..args.names.question(args.since)
     };
+    match pasted.as_deref().map(pasted::parse) {
+        None => {}
+        Some(Ok(pasted)) => {
+            tell_left_out(&pasted);
+            question.errors = pasted.errors;
+        }
+        Some(Err(NoError::Denied(webhook))) if args.from.is_none() => {
+            (question.name, question.is_exact) = (Some(webhook.clone()), true);
+            let collector = Collector::new(Remote::new(kube, &args.agents), question);
+            within(args.timeout, &collector, schedule::locate(&collector)).await;
+            let origin = denial::origin(&webhook, &collector).join("\n");
+            bail!("{}\n{origin}", NoError::Denied(webhook));
+        }
+        Some(Err(why)) => bail!(why),
+    }
+    let checks_all = question.is_about_all() && !question.errors.is_empty();
     let evidence = if let Some(path) = &args.from {
         let mut evidence = file::load(path)?;
-        file::narrow(&mut evidence, &question);
+        file::narrow(&mut evidence, &question)?;
         evidence
     } else {
-        Sources::new(kube, &args.agents)
-            .await
-            .gather(&question)
-            .await?
+        let collector = Collector::new(Remote::new(kube, &args.agents), question);
+        within(args.timeout, &collector, schedule::once(&collector)).await;
+        collector.answer()?
     };
-    question.ensure_found(&evidence)?;
+    if checks_all
+        && evidence
+            .backends
+            .iter()
+            .any(|it| !it.backend.webhooks.is_empty())
+    {
+        tell(
+            "note",
+            "the text names no webhook, so every one was checked",
+        );
+    }
     // A file that cannot be written must not cost the answer.
     let saved = args
         .save
@@ -108,6 +142,23 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         }
     })?;
     Ok(exit_code(&diagnosis).into())
+}
+
+fn tell_left_out(pasted: &Pasted) {
+    if pasted.overtaken > 0 {
+        let errors = count(pasted.overtaken, "earlier error");
+        tell(
+            "note",
+            &format!("left out {errors}, as later calls in the text got further"),
+        );
+    }
+    if pasted.past_limit > 0 {
+        let errors = count(pasted.past_limit, "error");
+        tell(
+            "warning",
+            &format!("left out {errors}: only the first {MOST_ERRORS} different ones are read"),
+        );
+    }
 }
 
 /// Stops one byte past the limit, so that an endless pipe is refused too.

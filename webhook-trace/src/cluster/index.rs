@@ -165,7 +165,7 @@ pub fn service_of_slice(slice: &EndpointSlice) -> ServiceKey<&str> {
     )
 }
 
-fn bare_backend(destination: &Destination, references: &[&Reference]) -> Backend {
+pub fn bare_backend(destination: &Destination, references: &[&Reference]) -> Backend {
     let mut webhooks: Vec<_> = references
         .iter()
         .map(|reference| reference.webhook.clone())
@@ -193,7 +193,7 @@ fn external_name(service: &Service) -> Option<&str> {
     spec.external_name.as_deref()
 }
 
-fn host_endpoints(host: &str, port: u16, resolved: &Resolved) -> Vec<Endpoint> {
+pub fn host_endpoints(host: &str, port: u16, resolved: &Resolved) -> Vec<Endpoint> {
     let literal = host.parse::<IpAddr>().ok();
     let ips = literal
         .iter()
@@ -206,7 +206,7 @@ fn is_tcp(protocol: Option<&str>) -> bool {
     protocol.is_none_or(|protocol| protocol == "TCP")
 }
 
-fn add_service(
+pub fn add_service(
     backend: &mut Backend,
     service: &Service,
     port: u16,

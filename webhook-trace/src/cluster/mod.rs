@@ -1,16 +1,16 @@
 //! From Kubernetes objects to the index: which address belongs to which backend and webhooks.
 
 mod connect;
+mod errors;
 pub mod index;
 pub mod reference;
 mod resolve;
-mod snapshot;
 mod store;
 mod watch;
 
 pub use self::{
-    connect::{KubeOptions, describe, in_pod},
+    connect::{KubeOptions, in_pod},
+    errors::describe,
     index::Index,
-    snapshot::Objects,
     watch::{Update, Watcher},
 };

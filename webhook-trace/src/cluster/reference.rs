@@ -9,9 +9,8 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use crate::model::{Destination, Webhook, WebhookKind};
+use crate::model::{DEFAULT_TIMEOUT_SECONDS, Destination, Webhook, WebhookKind};
 
-pub const DEFAULT_TIMEOUT_SECONDS: u32 = 10;
 /// Conversion webhooks get this from the API server. APIServices have no limit of their own.
 const LONGEST_TIMEOUT_SECONDS: u32 = 30;
 

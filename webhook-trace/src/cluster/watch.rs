@@ -13,7 +13,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::{Client, Resource};
+use kube::{Api, Client, api::ListParams};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
@@ -21,7 +21,6 @@ use super::{
     index::{self, Resolved, ServiceKey},
     reference::{Reference, References},
     resolve,
-    snapshot::read_service,
     store::{Store, Trouble},
 };
 
@@ -40,12 +39,10 @@ pub struct Update {
     pub blind_spots: Vec<String>,
     /// No list or lookup is under way, so what appears next has only just appeared.
     pub is_settled: bool,
-    /// Grows with each edit of a configuration, also of what the index leaves out.
-    pub edits: i64,
 }
 
-/// An object's generation, and its webhooks.
-type Defined = (i64, Vec<Reference>);
+/// An object's webhooks.
+type Defined = Vec<Reference>;
 
 type Lookup = BoxFuture<'static, (ServiceKey, kube::Result<Option<Service>>)>;
 
@@ -154,17 +151,15 @@ impl Watcher {
     }
 
     fn references(&self) -> impl Iterator<Item = &Reference> {
-        self.defined().flat_map(|(_, references)| references)
-    }
-
-    fn defined(&self) -> impl Iterator<Item = &Defined> {
         let stores = [
             &self.mutating.items,
             &self.validating.items,
             &self.api_services.items,
             &self.definitions.items,
         ];
-        stores.into_iter().flat_map(|items| items.values())
+        stores
+            .into_iter()
+            .flat_map(|items| items.values().flatten())
     }
 
     /// A kind that we can do without does not hold up the rest by being forbidden.
@@ -231,7 +226,6 @@ impl Watcher {
             is_settled: self.unknown.is_empty()
                 && !self.services.is_listing
                 && !self.slices.is_listing,
-            edits: self.defined().map(|(generation, _)| generation).sum(),
             blind_spots: forbidden
                 .into_iter()
                 .map(|trouble| trouble.message.clone())
@@ -248,9 +242,18 @@ fn is_denied(trouble: Option<&Trouble>) -> bool {
     clippy::needless_pass_by_value,
     reason = "a store hands its objects over"
 )]
-fn references(object: impl References + Resource) -> Option<Defined> {
-    let (generation, references) = (object.meta().generation, object.references());
-    (!references.is_empty()).then(|| (generation.unwrap_or(0), references))
+fn references(object: impl References) -> Option<Defined> {
+    Some(object.references()).filter(|references| !references.is_empty())
+}
+
+/// A list of one, because the agent's role has no `get`.
+async fn read_service(
+    client: &Client,
+    (namespace, name): &ServiceKey,
+) -> kube::Result<Option<Service>> {
+    let only = ListParams::default().fields(&format!("metadata.name={name}"));
+    let services = Api::<Service>::namespaced(client.clone(), namespace);
+    Ok(services.list(&only).await?.items.pop())
 }
 
 /// Managed fields are most of an object, and its version changes with every write.

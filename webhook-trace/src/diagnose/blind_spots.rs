@@ -23,6 +23,8 @@ use crate::{
     model::{KnownFrom, Side, Symptom},
 };
 
+const MOST_SILENT_AGENTS: usize = 50;
+
 enum BlindSpot<'a> {
     OtherCluster,
     NoObjects,
@@ -30,6 +32,7 @@ enum BlindSpot<'a> {
         name: &'a str,
         error: &'a str,
     },
+    MoreAgentsSilent(usize),
     NoAgent,
     NoCaller,
     SomeCallers,
@@ -74,6 +77,9 @@ impl fmt::Display for BlindSpot<'_> {
             ),
             Self::AgentSilent { name, error } => {
                 write!(f, "The agent on {name} did not answer: {error}")
+            }
+            Self::MoreAgentsSilent(more) => {
+                write!(f, "{} did not answer", count(*more, "more agent"))
             }
             Self::NoAgent => f.write_str(
                 "The wire: no agent was read. One on the webhook's node would tell a firewall \
@@ -188,9 +194,12 @@ pub fn list(facts: &Facts, verdicts: &[Verdict], strangers: usize) -> Vec<String
 
 fn agents<'a>(facts: &Facts<'a>) -> Vec<BlindSpot<'a>> {
     let (evidence, views) = (facts.evidence, &facts.wire.views);
-    let missing = evidence.agents_missing.iter();
-    let missing = missing.map(|(name, error)| BlindSpot::AgentSilent { name, error });
-    let mut spots: Vec<_> = missing.collect();
+    let mut missing = evidence.agents_missing.iter();
+    let named = missing.by_ref().take(MOST_SILENT_AGENTS);
+    let mut spots: Vec<_> = named
+        .map(|(name, error)| BlindSpot::AgentSilent { name, error })
+        .collect();
+    spots.extend((missing.len() > 0).then_some(BlindSpot::MoreAgentsSilent(missing.len())));
     if evidence.agents.is_empty() {
         spots.push(BlindSpot::NoAgent);
         return spots;

@@ -106,7 +106,8 @@ fn reported(facts: &Facts, failures: &[&Failure]) -> Option<Clue> {
     let text = &report.reason.text;
     Some(observed(match report.api_service {
         Some(name) => format!("The APIService {name} is not Available: {text}"),
-        None => format!("The pasted error says: {text}"),
+        None if text.is_empty() => "The pasted error ends before its reason".to_owned(),
+        None => format!("The pasted error says: {}", text.trim_end_matches(':')),
     }))
 }
 

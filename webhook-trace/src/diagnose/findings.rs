@@ -60,6 +60,14 @@ fn places(facts: &Facts, verdict: &Verdict) -> Vec<Endpoint> {
             }
         }
     }
+    if endpoints.is_empty() && facts.service().is_none() {
+        let report = verdict.best().failure.report(facts);
+        endpoints.extend(
+            report
+                .and_then(|it| it.pod_address(facts.backend))
+                .map(Endpoint::bare),
+        );
+    }
     endpoints
 }
 

@@ -1,66 +1,22 @@
-//! Reads the admission metrics of every API server replica that can be reached.
+//! Reads the admission metrics of one API server replica.
 
 use std::collections::BTreeMap;
 
-use futures::future::join_all;
 use jiff::Timestamp;
 
 use super::api::{Api, Unread};
-use crate::model::{CallCounts, Reading, Replica, WebhookKind};
+use crate::model::{CallCounts, Reading, WebhookKind};
 
-/// A scrape reaches whichever replica the load balancer picks, so each look makes several.
-const SCRAPES_AT_ONCE: usize = 3;
-const MOST_ROUNDS: usize = 3;
 const PREFIXES: [&str; 2] = [
     "apiserver_admission_webhook_",
     "apiserver_conversion_webhook_",
 ];
 
-/// Adds a reading to each replica that is reached. `expected` is how many there are known to be.
-pub async fn look(api: &Api, replicas: &mut Vec<Replica>, expected: usize) -> Result<(), Unread> {
-    let expected = expected.max(replicas.len()).max(1);
-    let api = api.with_one_deadline();
-    let mut reached = BTreeMap::new();
-    let mut failure = None;
-    for _ in 0..MOST_ROUNDS {
-        for scrape in join_all((0..SCRAPES_AT_ONCE).map(|_| scrape(&api))).await {
-            match scrape {
-                Ok((started, reading)) => drop(reached.insert(started, reading)),
-                Err(error) => failure = Some(error),
-            }
-        }
-        if reached.len() >= expected || failure.is_some() {
-            break;
-        }
-    }
-    if let Some(failure) = failure.filter(|_| reached.is_empty()) {
-        return Err(failure);
-    }
-    for (started, latest) in reached {
-        add_reading(replicas, started, latest);
-    }
-    Ok(())
-}
-
-/// Reads whichever replica answers. Returns when it started, and its counts.
 pub async fn scrape(api: &Api) -> Result<(Timestamp, Reading), Unread> {
+    let mut scrape = Scrape::default();
+    api.metrics(|line| scrape.take(line)).await?;
     let unnamed = || Unread::Failed("they lack process_start_time_seconds".to_owned());
-    parse(&api.metrics().await?, Timestamp::now()).ok_or_else(unnamed)
-}
-
-pub fn add_reading(replicas: &mut Vec<Replica>, started: Timestamp, latest: Reading) {
-    match replicas.iter_mut().find(|known| known.started == started) {
-        Some(replica) => replica.earlier = Some(std::mem::replace(&mut replica.latest, latest)),
-        None => replicas.push(Replica {
-            started,
-            latest,
-            earlier: None,
-        }),
-    }
-}
-
-pub fn blind_spot(why: &Unread) -> String {
-    format!("The API server's counters at /metrics: {why}")
+    scrape.finish().ok_or_else(unnamed)
 }
 
 #[derive(Default)]
@@ -74,23 +30,33 @@ struct Series {
     failed_open: u64,
 }
 
-/// Returns when the process started, which is all that names a replica, and its counts.
-fn parse(text: &str, time: Timestamp) -> Option<(Timestamp, Reading)> {
-    let mut started = None;
-    let mut webhooks = BTreeMap::<String, Series>::new();
-    for line in text.lines() {
+#[derive(Default)]
+struct Scrape {
+    /// When the first line came. On a slow link the last comes long after the counts were taken.
+    time: Option<Timestamp>,
+    /// When the process started, which is all that names a replica.
+    started: Option<Timestamp>,
+    webhooks: BTreeMap<String, Series>,
+}
+
+impl Scrape {
+    fn take(&mut self, line: &str) {
+        self.time.get_or_insert_with(Timestamp::now);
         if let Some(value) = line.strip_prefix("process_start_time_seconds ") {
-            let since_epoch = jiff::SignedDuration::try_from_secs_f64(value.trim().parse().ok()?);
-            started = Timestamp::from_duration(since_epoch.ok()?).ok();
+            let seconds = value.trim().parse().ok();
+            let age = seconds.and_then(|it| jiff::SignedDuration::try_from_secs_f64(it).ok());
+            self.started = age.and_then(|age| Timestamp::from_duration(age).ok());
         } else if let Some(sample) = PREFIXES.iter().find_map(|it| line.strip_prefix(it)) {
-            add(&mut webhooks, sample);
+            add(&mut self.webhooks, sample);
         }
     }
-    let webhooks = webhooks
-        .into_iter()
-        .map(|(key, series)| (key, series.into()))
-        .collect();
-    Some((started?, Reading { time, webhooks }))
+
+    fn finish(self) -> Option<(Timestamp, Reading)> {
+        let webhooks = self.webhooks.into_iter();
+        let webhooks = webhooks.map(|(key, series)| (key, series.into())).collect();
+        let time = self.time?;
+        Some((self.started?, Reading { time, webhooks }))
+    }
 }
 
 fn add(webhooks: &mut BTreeMap<String, Series>, sample: &str) -> Option<()> {
@@ -198,9 +164,15 @@ apiserver_conversion_webhook_request_total{failure_type="conversion_webhook_call
 process_start_time_seconds 1.79818250025e+09
 "#;
 
+    fn parse(text: &str) -> Option<(Timestamp, Reading)> {
+        let mut scrape = Scrape::default();
+        text.lines().for_each(|line| scrape.take(line));
+        scrape.finish()
+    }
+
     #[test]
     fn tells_denials_and_cancellations_from_failures() {
-        let (started, reading) = parse(SCRAPE, Timestamp::UNIX_EPOCH).unwrap();
+        let (started, reading) = parse(SCRAPE).unwrap();
         assert_eq!(started.as_millisecond(), 1_798_182_500_250);
         let expected = CallCounts {
             worked: 1_200_004,
@@ -217,6 +189,6 @@ process_start_time_seconds 1.79818250025e+09
 
     #[test]
     fn refuses_a_scrape_that_names_no_process() {
-        assert_eq!(parse("<html>sign in</html>", Timestamp::UNIX_EPOCH), None);
+        assert_eq!(parse("<html>sign in</html>"), None);
     }
 }

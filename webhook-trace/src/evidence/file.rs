@@ -6,10 +6,10 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{Question, gather::add_errors, pasted};
+use super::{Question, collector::join::add_errors};
 use crate::model::{EVIDENCE_VERSION, Evidence};
 
 const LARGEST: u64 = 512 << 20;
@@ -42,36 +42,39 @@ fn parse(bytes: &[u8]) -> Result<Evidence> {
     }
     const ADVICE: &str = "it is not a whole file from `webhook-trace why --save`";
     // On its way through a ticket, an editor may have changed its encoding.
-    let text = pasted::decode(bytes);
-    let text = text.trim_start_matches('\u{feff}');
-    match serde_json::from_str(text).context(ADVICE)? {
-        Versioned {
-            version: EVIDENCE_VERSION,
-        } => serde_json::from_str(text).context(ADVICE),
-        Versioned { version } => bail!(
-            "it has format {version}, and this release reads {EVIDENCE_VERSION}. Use the release \
-             that saved it, or a newer one"
-        ),
-    }
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    let parsed = serde_json::from_str::<Evidence>(&text);
+    let version = match &parsed {
+        Ok(evidence) => evidence.version,
+        Err(_) => {
+            serde_json::from_str::<Versioned>(&text)
+                .context(ADVICE)?
+                .version
+        }
+    };
+    ensure!(
+        version == EVIDENCE_VERSION,
+        "it has format {version}, and this release reads {EVIDENCE_VERSION}. Use the release that \
+         saved it, or a newer one"
+    );
+    parsed.context(ADVICE)
 }
 
 /// Asks a narrower question of saved evidence, or adds errors to it.
-pub fn narrow(evidence: &mut Evidence, question: &Question) {
-    let picked = question.picks(
-        &evidence
-            .backends
-            .iter()
-            .map(|facts| &facts.backend)
-            .collect::<Vec<_>>(),
-    );
-    let backends = std::mem::take(&mut evidence.backends)
+pub fn narrow(evidence: &mut Evidence, question: &Question) -> Result<()> {
+    let saved = std::mem::take(&mut evidence.backends);
+    let all = Vec::from_iter(&saved);
+    evidence.backends = question
+        .picks(&all)
         .into_iter()
-        .enumerate();
-    evidence.backends = backends
-        .filter(|(index, _)| picked.contains(index))
-        .map(|(_, facts)| facts)
+        .map(|it| all[it].clone())
         .collect();
     add_errors(&mut evidence.backends, question, false);
+    let not_found = evidence
+        .backends
+        .is_empty()
+        .then(|| question.not_found(&all));
+    not_found.flatten().map_or(Ok(()), Err)
 }
 
 #[cfg(test)]

@@ -1,20 +1,26 @@
 //! Finds and reads what can be known: agents, API objects and the API server's metrics.
+//!
+//! [`Sources`] read. The [`Collector`] holds what they said, and a schedule decides when to ask.
 
 pub mod agents;
 pub mod api;
-mod certificates;
-pub mod counters;
+pub mod changes;
+mod clock;
+mod collector;
+mod counters;
 pub mod file;
-mod gather;
-pub mod live;
+pub mod names;
 pub mod objects;
 pub mod pasted;
 pub mod path_probe;
 mod question;
-mod readings;
+mod remote;
+pub mod schedule;
 mod sources;
 
-pub use self::{question::Question, sources::Sources};
-
-/// How many backends or nodes are looked into at a time.
-const AT_ONCE: usize = 16;
+pub use self::{
+    collector::{Collector, MOST_EVENTS, Which},
+    question::Question,
+    remote::Remote,
+    sources::Sources,
+};

@@ -6,9 +6,10 @@ use futures::future::join_all;
 use http::StatusCode;
 use jiff::Timestamp;
 use kube::core::Status;
+use tokio::time::{sleep, timeout};
 
 use super::{
-    api::{Api, Unread},
+    api::{self, Api},
     pasted::read_reason,
 };
 use crate::model::{
@@ -77,35 +78,39 @@ pub async fn probe_one(
     }
     let port = endpoint.address.port();
     let path = format!("/api/v1/namespaces/{namespace}/pods/https:{pod}:{port}/proxy/");
-    let failure = match api.within(PROBE_TIMEOUT).raw(&path, LONGEST_STATUS).await {
+    // The time runs once the API server is known to answer. A slow link is not the pod's fault.
+    let unanswered = async {
+        let _ = api.version().await;
+        sleep(PROBE_TIMEOUT).await;
+    };
+    let response = tokio::select! {
+        response = api.raw(&path) => Some(response.map_err(|why| NotDialled::Other(why.to_string()))?),
+        () = unanswered => None,
+    };
+    let failure = match response.map(http::Response::into_parts) {
         // A pod may answer 401 in the very words of the API server.
-        Ok(response)
-            if response.status() == StatusCode::UNAUTHORIZED && !is_signed_in(api).await =>
-        {
+        Some((head, _)) if head.status == StatusCode::UNAUTHORIZED && !is_signed_in(api).await => {
             return Err(NotDialled::Other(
                 "the API server no longer accepts the credentials".to_owned(),
             ));
         }
-        Ok(response) => {
-            let (head, body) = response.into_parts();
-            judge(
-                head.status,
-                head.headers.contains_key("audit-id"),
-                &body.unwrap_or_default(),
-            )?
+        Some((head, body)) => {
+            let body = timeout(PROBE_TIMEOUT, api::collect(body, LONGEST_STATUS)).await;
+            let body = body.ok().and_then(Result::ok).unwrap_or_default();
+            let has_audit_id = head.headers.contains_key("audit-id");
+            judge(head.status, has_audit_id, &String::from_utf8_lossy(&body))?
         }
-        Err(Unread::TimedOut) => Some(Reason {
+        None => Some(Reason {
             symptom: Symptom::Timeout,
             text: format!("no answer in {:.1} s", PROBE_TIMEOUT.as_secs_f32()),
         }),
-        Err(why) => return Err(NotDialled::Other(why.to_string())),
     };
     let endpoint = endpoint.address;
     Ok(PathProbe { endpoint, failure })
 }
 
 async fn is_signed_in(api: &Api) -> bool {
-    let response = api.raw("/api", LONGEST_STATUS).await;
+    let response = api.raw("/api").await;
     response.is_ok_and(|response| response.status() != StatusCode::UNAUTHORIZED)
 }
 

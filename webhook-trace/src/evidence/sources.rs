@@ -1,91 +1,49 @@
-//! Where evidence can come from.
+//! All that a collector can ask. No read has a deadline of its own.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
 use jiff::Timestamp;
-use tokio::time::timeout;
 
 use super::{
-    Question,
-    agents::{Agent, AgentOptions, Finder, Scope},
-    api::{Api, SOURCE_TIMEOUT},
-    counters,
-    objects::{self, Objects},
+    agents::{Agent, AgentReading, Query, Scope},
+    api::Unread,
+    changes::{Changes, Watched},
+    clock::Offset,
+    objects::{gap::Gap, specs::Defined},
 };
-use crate::{
-    cluster::KubeOptions,
-    model::{ClusterFacts, EVIDENCE_VERSION, Evidence, Replica},
+use crate::model::{
+    Backend, BackendEvidence, ClusterFacts, Labels, PathProbe, PodFacts, PolicyFacts, Reading,
+    ServedChain, WebhookKind,
 };
 
-pub struct Sources {
-    /// Or why there is no cluster to ask.
-    pub api: Result<Api, String>,
-    pub agents: AgentOptions,
-    kubectl_flags: Vec<String>,
-}
+pub trait Sources {
+    /// Whether every request still waits for credentials.
+    fn is_signing_in(&self) -> bool;
+    /// Whether the user has named the agents, so that they can be read without the cluster.
+    fn has_direct_agents(&self) -> bool;
+    fn kubectl_flags(&self) -> Vec<String>;
+    /// The API server's.
+    fn clock(&self) -> Option<Offset>;
 
-impl Sources {
-    /// Contacts nothing, but may run a credential plugin.
-    pub async fn new(kube: &KubeOptions, agents: &AgentOptions) -> Self {
-        let file = kube.kubeconfig.iter();
-        let file = file.map(|file| format!("--kubeconfig={}", file.display()));
-        let (api, context) = match kube.client_and_context().await {
-            Ok((client, context)) => (Ok(Api::new(client)), context),
-            Err(error) => (Err(format!("{error:#}")), kube.context.clone()),
-        };
-        // The current context may be another by the time that a command is pasted.
-        let context = context.map(|name| format!("--context={name}"));
-        Self {
-            api,
-            agents: agents.clone(),
-            kubectl_flags: file.chain(context).collect(),
-        }
-    }
+    /// The webhooks that the objects of one kind define, or the one with this name.
+    async fn specs(&self, kind: &WebhookKind, name: Option<&str>) -> Result<Vec<Defined>, Unread>;
+    /// Where calls come from.
+    async fn callers(&self) -> (ClusterFacts, Vec<Gap>);
+    /// Adds the Service, the endpoints and the pods.
+    async fn backend(&self, bare: BackendEvidence) -> (BackendEvidence, Vec<Gap>);
+    async fn policies(&self, namespace: &str) -> Result<Vec<PolicyFacts>, Unread>;
+    async fn is_node_ready(&self, name: &str) -> Result<bool, Unread>;
+    async fn network_pods(&self) -> Vec<PodFacts>;
+    async fn namespaces(&self, names: BTreeSet<String>) -> BTreeMap<String, Labels>;
+    async fn watch(&self, watched: &Watched) -> Result<Changes, Unread>;
 
-    /// Evidence as of now, that holds nothing yet.
-    pub(super) fn blank(&self, question: &Question) -> Evidence {
-        Evidence {
-            version: EVIDENCE_VERSION,
-            time: Timestamp::now(),
-            window_seconds: question.window.as_secs().try_into().unwrap_or(u32::MAX),
-            kubectl_flags: self.kubectl_flags.clone(),
-            backends: Vec::new(),
-            cluster: ClusterFacts::default(),
-            replicas: Vec::new(),
-            agents: Vec::new(),
-            agents_missing: std::collections::BTreeMap::new(),
-            blind_spots: Vec::new(),
-        }
-    }
+    /// Reads whichever replica answers. Returns when it started, and its counts.
+    async fn scrape(&self) -> Result<(Timestamp, Reading), Unread>;
+    /// The second list says what could not be probed, and why.
+    async fn probe(&self, backend: &Backend) -> (Vec<PathProbe>, Vec<String>);
 
-    pub(super) async fn objects(&self, question: &Question) -> Result<Objects, String> {
-        let api = self.api.as_ref().map_err(String::clone)?;
-        let objects = Box::pin(objects::read(api, question)).await;
-        objects.map_err(|why| format!("cannot read from the API server: {why}"))
-    }
-
-    /// Adds a reading of the API servers' counters, if they can be read.
-    pub async fn count(&self, replicas: &mut Vec<Replica>, expected: usize) {
-        if let Ok(api) = &self.api {
-            let _ = counters::look(api, replicas, expected).await;
-        }
-    }
-
-    /// `api` is unset where it is known not to answer. The error is a blind spot.
-    pub(super) async fn find_agents(
-        &self,
-        api: Option<&Api>,
-        scope: Option<&Scope>,
-    ) -> Result<Vec<Agent>, String> {
-        let finder = match api {
-            _ if !self.agents.addresses.is_empty() => Finder::Direct(self.agents.addresses.clone()),
-            Some(api) => Finder::Cluster {
-                client: api.client.clone(),
-                namespace: self.agents.namespace.clone(),
-            },
-            None => return Ok(Vec::new()),
-        };
-        match timeout(SOURCE_TIMEOUT, finder.find(scope)).await {
-            Ok(agents) => agents.map_err(|why| format!("The agents: {why:#}")),
-            Err(_) => Err("The agents: their pods were not listed in time".to_owned()),
-        }
-    }
+    async fn agents(&self, scope: &Scope) -> Result<Vec<Agent>>;
+    async fn read_agent(&self, agent: &Agent, query: &Query) -> Result<AgentReading>;
+    async fn certificates(&self, agent: &Agent, backend: &str) -> Result<Vec<ServedChain>>;
 }

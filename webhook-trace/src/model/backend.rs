@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::WebhookKind;
 
+pub const DEFAULT_TIMEOUT_SECONDS: u32 = 10;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backend {
     /// `namespace/service:port`, a URL's `host:port`, or a `--target` name.
@@ -107,6 +109,18 @@ impl Endpoint {
 }
 
 impl Backend {
+    /// One of which only the name is known.
+    pub fn bare(destination: Destination) -> Self {
+        Self {
+            name: destination.backend_name(),
+            destination,
+            webhooks: Vec::new(),
+            timeout_seconds: DEFAULT_TIMEOUT_SECONDS,
+            service_addresses: Vec::new(),
+            endpoints: Vec::new(),
+        }
+    }
+
     pub fn is_named(&self, name: &str) -> bool {
         is_named(name, &self.name, &self.webhooks)
     }

@@ -1,6 +1,6 @@
 //! One outcome of one connection, as one node saw it.
 
-use std::net::SocketAddr;
+use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,7 @@ pub struct Event {
     /// Equal on both sides, but not unique: join on it together with the backend.
     pub connection: String,
     pub backend: String,
-    pub webhooks: Vec<Webhook>,
+    pub webhooks: Arc<[Webhook]>,
     pub caller: Caller,
     /// Only the caller's side knows it.
     pub dialed: Option<SocketAddr>,
@@ -149,6 +149,48 @@ pub struct EventLine {
     /// Events after the previous line left the history before they could be sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gap: bool,
+    /// The event's webhooks are left out, as they are those of its backend's previous event.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub same_webhooks: bool,
+}
+
+/// Those of each backend's latest event in one answer. A backend may have hundreds.
+#[derive(Default)]
+pub struct LatestWebhooks(HashMap<String, Arc<[Webhook]>>);
+
+impl LatestWebhooks {
+    pub fn leave_out(&mut self, line: &mut EventLine) {
+        if let Some(event) = &mut line.event
+            && self.share(event)
+        {
+            (event.webhooks, line.same_webhooks) = (Arc::default(), true);
+        }
+    }
+
+    pub fn restore(&mut self, line: &mut EventLine) {
+        match &mut line.event {
+            Some(event) if line.same_webhooks => {
+                event.webhooks = self.0.get(&event.backend).cloned().unwrap_or_default();
+            }
+            Some(event) => drop(self.share(event)),
+            None => {}
+        }
+    }
+
+    /// Whether the previous event had the same. Then both hold one copy.
+    fn share(&mut self, event: &mut Event) -> bool {
+        let same = self
+            .0
+            .get(&event.backend)
+            .filter(|it| **it == event.webhooks);
+        if let Some(same) = same {
+            event.webhooks = Arc::clone(same);
+            return true;
+        }
+        self.0
+            .insert(event.backend.clone(), Arc::clone(&event.webhooks));
+        false
+    }
 }
 
 #[cfg(test)]

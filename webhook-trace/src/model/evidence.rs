@@ -142,11 +142,21 @@ pub struct PastedError {
     pub reason: Reason,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
-    Admission { webhook: String },
-    Conversion { group: String, kind: String },
+    Admission {
+        webhook: String,
+    },
+    Conversion {
+        group: String,
+        kind: String,
+    },
+    /// Some errors give its Service instead of its group.
+    ApiService {
+        group: Option<String>,
+    },
+    Unnamed,
 }
 
 /// A GET that the API server itself sent to one endpoint.

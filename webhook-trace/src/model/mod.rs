@@ -16,12 +16,12 @@ mod status;
 mod symptom;
 
 pub use self::{
-    backend::{Backend, Destination, Endpoint, Webhook, is_named},
+    backend::{Backend, DEFAULT_TIMEOUT_SECONDS, Destination, Endpoint, Webhook, is_named},
     calls::{CallCounts, Reading, Replica},
     certificate::{CaBundle, Certificate, ServedChain},
     change::{Change, ChangeKind},
     datapath::{Datapath, DatapathKind, TunnelDrops},
-    event::{Caller, Detail, Event, EventEndpoint, EventLine, SETTLING, Transfer},
+    event::{Caller, Detail, Event, EventEndpoint, EventLine, LatestWebhooks, SETTLING, Transfer},
     evidence::{
         AgentEvidence, BackendEvidence, EVIDENCE_VERSION, Evidence, KnownFrom, PastedError,
         PathProbe, Subject,

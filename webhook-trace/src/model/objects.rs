@@ -181,10 +181,32 @@ impl ClusterFacts {
     }
 }
 
-/// From the API server's environment.
+/// From a Go program's environment, such as the API server's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProxySettings {
     /// Without credentials.
     pub https_proxy: String,
     pub no_proxy: String,
+}
+
+impl ProxySettings {
+    /// By Go's reading of `no_proxy`.
+    pub fn applies_to(&self, host: &str) -> bool {
+        let host = host.to_lowercase();
+        let address = host.parse::<IpAddr>().ok();
+        let exempts = |entry: &str| {
+            let entry = entry.trim().to_lowercase();
+            let name = entry.split(':').next().unwrap_or_default();
+            let domain = name.trim_start_matches("*.").trim_start_matches('.');
+            entry == "*"
+                || entry == host
+                || name == host
+                || match address {
+                    Some(ip) => (entry.parse::<ipnet::IpNet>()).is_ok_and(|net| net.contains(&ip)),
+                    None => !domain.is_empty() && host.ends_with(&format!(".{domain}")),
+                }
+        };
+        let is_local = host == "localhost" || address.is_some_and(|address| address.is_loopback());
+        !is_local && !self.no_proxy.split(',').any(exempts)
+    }
 }

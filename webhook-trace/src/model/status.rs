@@ -32,6 +32,18 @@ pub struct AgentStatus {
 }
 
 impl AgentStatus {
+    /// Leaves out the Services that this node has no endpoint of, and has seen nothing of.
+    pub fn keep_own(&mut self) {
+        self.backends.retain(|backend| {
+            self.runs_api_server
+                || backend.service_addresses.is_empty()
+                || backend.endpoints.iter().any(|known| known.local)
+                || !backend.counts.is_empty()
+                || backend.losses.iter().any(|losses| !losses.is_empty())
+        });
+        self.backends.shrink_to_fit();
+    }
+
     /// The blind spots that are no lasting property of the node's datapaths.
     pub fn own_blind_spots(&self) -> impl Iterator<Item = &String> {
         self.blind_spots.iter().filter(|spot| {

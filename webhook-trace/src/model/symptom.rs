@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Symptom {
     ServiceMissing,
@@ -14,6 +14,10 @@ pub enum Symptom {
     Unresolved,
     Proxy,
     NoTunnel,
+    /// The tunnel's far end could not dial, and does not say why.
+    TunnelDial,
+    /// The API server lost its connection to the tunnel, or had no answer from it.
+    TunnelBroken,
     AddressNotAllowed,
     Refused,
     Unreachable,
@@ -46,6 +50,12 @@ pub enum Symptom {
     FailedAtOnce,
     /// The API server's own client left. Not a failure of the webhook.
     Cancelled,
+    /// The whole write timed out, and the error blames no call.
+    WriteTimeout,
+    /// An aggregated API does not answer, and the error does not say why.
+    Unavailable,
+    /// The text ends before it says how the call failed.
+    CutOff,
     #[serde(other)]
     Other,
 }
@@ -85,8 +95,10 @@ impl Symptom {
     pub fn may_be(self, seen: Self) -> bool {
         match self {
             _ if self == seen => true,
-            Self::Other => true,
-            Self::Timeout => seen.is_timeout() || seen == Self::Discarded,
+            Self::Other | Self::Unavailable | Self::CutOff => true,
+            Self::TunnelDial => seen.is_dial() || matches!(seen, Self::NoEndpoints | Self::Timeout),
+            Self::TunnelBroken => matches!(seen, Self::DialTimeout | Self::Discarded),
+            Self::Timeout | Self::WriteTimeout => seen.is_timeout() || seen == Self::Discarded,
             Self::DialTimeout | Self::TlsTimeout => matches!(seen, Self::Discarded | Self::Timeout),
             Self::Refused | Self::Unreachable => {
                 matches!(

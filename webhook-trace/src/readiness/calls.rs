@@ -42,7 +42,9 @@ pub fn check(facts: &Facts, untested: &[Untested]) -> Result<Vec<String>, Obstac
     let works_now = facts.counts.as_ref().is_some_and(|it| it.recent.worked > 0);
     let works = works_now || facts.has_only_worked();
     let is_new = (facts.created()).is_some_and(|it| facts.now().duration_since(it) < INJECTING);
-    if let Some((_, lack)) = bundle(facts.objects).filter(|_| !works || (is_new && !works_now)) {
+    if let Some((_, lack)) =
+        bundle(facts.objects, facts.now()).filter(|_| !works || (is_new && !works_now))
+    {
         return Err(Pending(lack));
     }
     if !works {

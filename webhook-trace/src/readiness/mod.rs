@@ -10,10 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::join;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
 use self::{
     obstacle::Obstacle::{self, Hopeless, Pending},
@@ -25,10 +22,11 @@ use crate::{
         words::{count, list, place},
     },
     evidence::{
-        Question, Sources,
-        api::Api,
-        live::objects::{Followed, follow},
+        Collector, Remote,
+        api::{Api, Unread},
+        names,
         objects::Objects,
+        schedule::{self, MOST_AGENTS},
     },
     model::{Backend, BackendEvidence, Endpoint, Evidence},
 };
@@ -53,38 +51,33 @@ struct Memory {
 }
 
 struct Waiter<'a> {
-    sources: &'a Sources,
-    question: &'a Question,
-    objects: watch::Sender<Option<Followed>>,
+    collector: &'a Collector<Remote>,
     stable: Duration,
     progress: &'a dyn Fn(String),
 }
 
 /// `progress` is told what is being waited for, again and again.
 pub async fn wait(
-    sources: &Sources,
-    question: &Question,
+    collector: &Collector<Remote>,
     stable: Duration,
     progress: &dyn Fn(String),
 ) -> Result<Served> {
     let waiter = Waiter {
-        sources,
-        question,
-        objects: watch::Sender::new(None),
+        collector,
         stable,
         progress,
     };
     tokio::select! {
-        never = follow(sources, question, POLL, &waiter.objects) => match never {},
+        never = schedule::objects::follow(collector, POLL) => match never {},
         served = waiter.run() => served,
     }
 }
 
 impl Waiter<'_> {
     async fn run(&self) -> Result<Served> {
-        let _ = self.objects.subscribe().wait_for(Option::is_some).await;
         let mut memory = Memory::default();
         loop {
+            self.collector.until(|| self.collector.has_backends()).await;
             match self.attempt(&mut memory).await {
                 Ok(served) => return Ok(served),
                 Err(Pending(what)) => (self.progress)(what),
@@ -95,27 +88,25 @@ impl Waiter<'_> {
     }
 
     async fn attempt(&self, memory: &mut Memory) -> Result<Served, Obstacle> {
-        let api = (self.sources.api.as_ref()).map_err(|why| Hopeless(why.clone()))?;
+        let api = (self.collector.sources.api().await).map_err(|why| Hopeless(why.to_string()))?;
         // An obstacle that lasts is told once, and not in turns with the hold.
         let announce = !std::mem::take(&mut memory.was_held_up);
         let objects = self.objects()?;
         let untested = probe(api, &objects.backends, &objects.cluster).await?;
-        let replicas = objects.cluster.api_server_count();
-        let mut counters = Vec::new();
-        let (held, evidence, ()) = join!(
+        let (held, (), ()) = join!(
             self.hold(api, &objects, announce),
-            self.certificates(),
-            self.sources.count(&mut counters, replicas),
+            self.fetch_certificates(),
+            self.collector.refresh_counters(),
         );
-        let mut evidence = held.and(evidence)?;
-        if !counters.is_empty() {
-            self.sources.count(&mut counters, replicas).await;
+        held?;
+        if self.collector.has_counters() {
+            self.collector.refresh_counters().await;
         }
-        evidence.replicas = counters;
+        let evidence = self.collector.snapshot();
 
         memory.was_held_up = true;
         let (mut wires, mut notes) = (wire::by_backend(&evidence), Vec::new());
-        for objects in &evidence.backends {
+        for objects in evidence.backends.iter().filter(|it| !it.specs.is_empty()) {
             let wire = wires
                 .remove(objects.backend.name.as_str())
                 .unwrap_or_default();
@@ -162,32 +153,37 @@ impl Waiter<'_> {
 
     /// The latest, if they are worth a probe.
     fn objects(&self) -> Result<Objects, Obstacle> {
-        match &*self.objects.borrow() {
-            Some(Followed {
-                objects: Err(why), ..
-            }) => Err(Hopeless(why.clone())),
-            Some(Followed {
-                objects: Ok(objects),
-                stale: None,
-            }) => {
-                objects::check(objects, self.question.name.as_deref().unwrap_or_default())?;
-                Ok(objects.clone())
-            }
-            _ => Err(Pending("the API server to answer".to_owned())),
+        let (collector, objects) = (self.collector, self.collector.objects());
+        if let Some(why) = collector
+            .unreachable()
+            .filter(|it| *it != Unread::Unanswered)
+        {
+            return Err(Hopeless(collector.describe(&why)));
         }
+        if objects.stale.is_some() {
+            return Err(Pending("the API server to answer".to_owned()));
+        }
+        let name = collector.question.name.as_deref().unwrap_or_default();
+        objects::check(&objects, name, collector.now(), || {
+            collector.with_all(|all| list(names::near(name, all)))
+        })?;
+        Ok(objects)
     }
 
-    async fn certificates(&self) -> Result<Evidence, Obstacle> {
+    async fn fetch_certificates(&self) {
+        let collector = self.collector;
         // An agent may be a moment behind, or busy.
-        let mut evidence = self.sources.certificates(self.question).await;
-        for _ in 0..2 {
-            if !evidence.as_ref().is_ok_and(could_tell_more) {
+        for _ in 0..3 {
+            collector.refresh_listing(MOST_AGENTS).await;
+            schedule::read_agents(collector, std::future::ready(Instant::now())).await;
+            collector
+                .refresh_certificates(&Vec::from_iter(collector.picked()))
+                .await;
+            if !could_tell_more(&collector.snapshot()) {
                 break;
             }
             sleep(PAUSE).await;
-            evidence = self.sources.certificates(self.question).await;
         }
-        evidence.map_err(|why| Pending(format!("the API server: {why}")))
     }
 }
 

@@ -5,9 +5,12 @@ use jiff::Timestamp;
 use super::obstacle::Obstacle::{self, Hopeless, Pending};
 use crate::{
     diagnose::facts::certificates::{Defect, bundle_defect},
-    evidence::objects::{
-        Objects,
-        gap::{Gap, Part},
+    evidence::{
+        api::Unread,
+        objects::{
+            Objects,
+            gap::{Gap, Part},
+        },
     },
     model::{BackendEvidence, Destination, ServiceLookup},
 };
@@ -24,22 +27,33 @@ fn check_read(objects: &Objects, is_needed: impl Fn(&Gap) -> bool) -> Result<(),
     }
 }
 
-pub fn check(objects: &Objects, name: &str) -> Result<(), Obstacle> {
+/// `near` lists the exact names that may have been meant.
+pub fn check(
+    objects: &Objects,
+    name: &str,
+    now: Timestamp,
+    near: impl FnOnce() -> String,
+) -> Result<(), Obstacle> {
     check_read(objects, |gap| {
         matches!(gap.part, Part::Mutating | Part::Validating)
     })?;
     if objects.backends.is_empty() {
+        let near = match near() {
+            near if near.is_empty() => near,
+            near => format!(". The name must be exact, like {near}"),
+        };
         return Err(Pending(format!(
-            "a webhook, configuration or backend named {name:?} to exist"
+            "a webhook, configuration or backend named {name:?} to exist{near}"
         )));
     }
     check_read(objects, |gap| {
         matches!(gap.part, Part::Service | Part::EndpointSlices)
+            || (gap.part == Part::ApiServers && gap.why == Unread::Unanswered)
     })?;
     objects
         .backends
         .iter()
-        .try_for_each(|facts| match (check_service(facts), bundle(facts)) {
+        .try_for_each(|facts| match (check_service(facts), bundle(facts, now)) {
             (Err(Hopeless(why)), _) => Err(Hopeless(why)),
             // Calls that work can show that an empty bundle will do.
             (Ok(()), None | Some((Defect::NoBundle, _))) => Ok(()),
@@ -48,13 +62,9 @@ pub fn check(objects: &Objects, name: &str) -> Result<(), Obstacle> {
 }
 
 /// The first defect of a `caBundle`, and what is then waited for.
-pub fn bundle(facts: &BackendEvidence) -> Option<(Defect, String)> {
+pub fn bundle(facts: &BackendEvidence, now: Timestamp) -> Option<(Defect, String)> {
     let defects = facts.specs.iter().filter_map(|spec| {
-        let defect = bundle_defect(
-            &spec.ca_bundle,
-            &facts.backend.destination,
-            Timestamp::now(),
-        )?;
+        let defect = bundle_defect(&spec.ca_bundle, &facts.backend.destination, now)?;
         let lack = match defect {
             Defect::NoBundle => "a caBundle",
             Defect::AuthorityOutOfDate => "a caBundle that has not expired",

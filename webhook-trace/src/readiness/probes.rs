@@ -1,16 +1,21 @@
 //! Has the API server dial every ready endpoint.
 
+use std::time::Duration;
+
 use futures::{StreamExt, stream};
+use tokio::time::timeout;
 
 use super::obstacle::Obstacle::{self, Hopeless, Pending};
 use crate::{
-    diagnose::{facts::route, words::place},
+    diagnose::words::place,
     evidence::{
         api::Api,
         path_probe::{self, NotDialled},
     },
     model::{BackendEvidence, ClusterFacts, Endpoint, Symptom},
 };
+
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An endpoint of which the probe says nothing, as it does not go the way of a call.
 #[derive(Debug)]
@@ -70,10 +75,7 @@ async fn probe_one(
         return Ok(Some(Difference::Family));
     }
     let address = endpoint.address.ip().to_string();
-    let is_detoured = cluster
-        .proxy
-        .iter()
-        .any(|proxy| route::applies(proxy, &address));
+    let is_detoured = cluster.proxy.iter().any(|proxy| proxy.applies_to(&address));
     let why = match path_probe::probe_one(api, &facts.backend, endpoint).await {
         Ok(probe) => match probe.failure {
             None => return Ok(None),
@@ -113,10 +115,11 @@ async fn discover(api: &Api, path: &str) -> Result<(), Obstacle> {
             )));
         }
     };
-    let why = match api.raw(&format!("/apis/{api_version}"), 0).await {
-        Ok(response) if response.status().is_success() => return Ok(()),
-        Ok(response) => response.status().to_string(),
-        Err(why) => why.to_string(),
+    let why = match timeout(DISCOVERY_TIMEOUT, api.raw(&format!("/apis/{api_version}"))).await {
+        Ok(Ok(response)) if response.status().is_success() => return Ok(()),
+        Ok(Ok(response)) => response.status().to_string(),
+        Ok(Err(why)) => why.to_string(),
+        Err(_) => "no answer".to_owned(),
     };
     Err(Pending(format!(
         "the API {api_version} to be served: {why}"

@@ -166,17 +166,16 @@ impl Page {
 
     /// Escapes `text`, and breaks it between words.
     fn wrapped(&mut self, mut label: &str, bullet: &str, text: &str) {
-        let mut line = bullet.to_owned();
-        for word in escape(text).split(' ') {
-            if line.len() > bullet.len()
-                && LABEL + line.chars().count() + word.chars().count() > self.width
-            {
-                self.line(std::mem::take(&mut label), line.trim_end());
-                line = " ".repeat(bullet.len());
-            }
-            line.extend([word, " "]);
+        let indent = " ".repeat(bullet.len());
+        let options = textwrap::Options::new(self.width.saturating_sub(LABEL))
+            .initial_indent(bullet)
+            .subsequent_indent(&indent)
+            // A name must stay in one piece, so that it can be copied.
+            .word_splitter(textwrap::WordSplitter::NoHyphenation)
+            .break_words(false);
+        for line in textwrap::wrap(&escape(text), options) {
+            self.line(std::mem::take(&mut label), &line);
         }
-        self.line(label, line.trim_end());
     }
 
     fn line(&mut self, label: &str, text: &str) {

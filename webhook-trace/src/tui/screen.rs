@@ -1,7 +1,8 @@
 //! The terminal, and the thread that draws on it and reads its keys.
 
 use std::{
-    io, panic,
+    io::{self, IsTerminal},
+    panic,
     sync::{Arc, mpsc},
     thread::{self, JoinHandle},
     time::Duration,
@@ -22,6 +23,7 @@ use super::{app::App, snapshot::Snapshot, view};
 
 /// How soon a new snapshot is drawn. Keys are acted on at once.
 const GLANCE: Duration = Duration::from_millis(50);
+const HANG_UP: u8 = 1;
 
 pub struct Screen {
     snapshots: mpsc::Sender<Arc<Snapshot>>,
@@ -68,12 +70,17 @@ impl Screen {
         let mut signalled = self.signalled.clone();
         tokio::select! {
             () = self.is_open.closed() => 0,
+            () = hung_up() => 128 + HANG_UP,
             Ok(signal) = signalled.wait_for(|signal| *signal != 0) => 128 + *signal,
         }
     }
 
     pub fn close(self) -> Result<()> {
         drop(self.snapshots);
+        // crossterm reads a terminal that has gone for ever, so its thread would never end.
+        if !io::stdout().is_terminal() {
+            return Ok(());
+        }
         let ended = self
             .drawing
             .join()
@@ -82,10 +89,17 @@ impl Screen {
     }
 }
 
+/// No signal tells of it under `nohup`, or in another session than the terminal's.
+async fn hung_up() {
+    while io::stdout().is_terminal() {
+        tokio::time::sleep(GLANCE * 4).await;
+    }
+}
+
 fn catch_signals() -> io::Result<watch::Receiver<u8>> {
     let (caught, signalled) = watch::channel(0);
     #[cfg(unix)]
-    for number in [1, 2, 3, 15] {
+    for number in [HANG_UP, 2, 3, 15] {
         let kind = tokio::signal::unix::SignalKind::from_raw(number.into());
         let (mut signal, caught) = (tokio::signal::unix::signal(kind)?, caught.clone());
         tokio::spawn(async move { signal.recv().await.map(|()| caught.send_replace(number)) });

@@ -33,7 +33,7 @@ fn open(log: Option<(&Path, u64)>) -> Opened {
 fn refuse(history: &Opened, backend: &str, connections: std::ops::Range<u32>) {
     let identity = Arc::new(Identity {
         name: backend.into(),
-        webhooks: Vec::new(),
+        webhooks: Arc::default(),
     });
     for connection in connections {
         let mut record = OutcomeRecord::zeroed();

@@ -22,8 +22,10 @@ use super::{
     procfs,
 };
 use crate::{
-    cluster::{Index, reference::DEFAULT_TIMEOUT_SECONDS},
-    model::{Backend, Change, ChangeKind, Destination, Endpoint, Listener},
+    cluster::Index,
+    model::{
+        Backend, Change, ChangeKind, DEFAULT_TIMEOUT_SECONDS, Destination, Endpoint, Listener,
+    },
     sensor::{Clock, Plan},
 };
 
@@ -273,7 +275,7 @@ fn refresh(backends: &mut HashMap<Arc<str>, Watched>, backend: &Backend, now: Ti
     let identity = || {
         Arc::new(Identity {
             name: name.clone(),
-            webhooks: backend.webhooks.clone(),
+            webhooks: backend.webhooks.as_slice().into(),
         })
     };
     let watched = backends.entry(name.clone()).or_insert_with(|| Watched {
@@ -288,7 +290,7 @@ fn refresh(backends: &mut HashMap<Arc<str>, Watched>, backend: &Backend, now: Ti
     if watched.left.take().is_some() {
         watched.since = now;
     }
-    if watched.identity.webhooks != backend.webhooks {
+    if *watched.identity.webhooks != backend.webhooks {
         watched.identity = identity();
     }
     watched.timeout_seconds = backend.timeout_seconds;

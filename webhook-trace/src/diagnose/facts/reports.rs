@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::certificates::Flaw;
-use crate::model::{BackendEvidence, Reason, Symptom};
+use crate::model::{Backend, BackendEvidence, Destination, Reason, Symptom};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Report<'a> {
@@ -12,6 +12,17 @@ pub struct Report<'a> {
     pub address: Option<SocketAddr>,
     /// The APIService that is unavailable now. Unset for a pasted error, which has no time.
     pub api_service: Option<&'a str>,
+}
+
+impl Report<'_> {
+    /// The address, unless it may be the Service's own.
+    pub fn pod_address(&self, backend: &Backend) -> Option<SocketAddr> {
+        self.address.filter(|address| match backend.destination {
+            Destination::Service { port, .. } => address.port() != port,
+            Destination::Url { .. } => true,
+            Destination::Target { .. } => address.port() != 443,
+        })
+    }
 }
 
 pub fn of(objects: &BackendEvidence) -> Vec<Report<'_>> {
@@ -44,8 +55,52 @@ pub enum Detail {
     Flaw(Flaw),
     CertificateFor(Vec<String>),
     Status(u16),
+    Malformed(Malformed),
+    /// The call timed out before it had a connection.
+    NoConnection,
+    /// A program on the caller's node refused the dial.
+    NotPermitted,
+    /// The webhook's own log says that some client left during the handshake.
+    ClientLeft,
+    /// The text is whole, and gives no reason, as in an audit event.
+    NoReason,
     None,
 }
+
+/// What is wrong with a review that the webhook sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Malformed {
+    Version,
+    Uid,
+    NoResponse,
+    Patch,
+}
+
+/// client-go puts an HTTP status into words.
+const STATUSES: [(&str, u16); 13] = [
+    ("rejectedourrequest", 400),
+    ("providecredentials", 401),
+    ("Unauthorized", 401),
+    ("orbidden", 403),
+    ("accessdenied", 403),
+    ("couldnotfind", 404),
+    ("doesnotallowthismethod", 405),
+    ("unknownformat", 415),
+    ("toomanyrequests", 429),
+    ("currentlyunable", 503),
+    ("ServiceUnavailable", 503),
+    ("timeallotted", 504),
+    ("unknown", 403),
+];
+const MALFORMED: [(&str, Malformed); 7] = [
+    ("expectedwebhookresponseof", Malformed::Version),
+    ("converting(", Malformed::Version),
+    ("ismissing", Malformed::Version),
+    ("response.uid", Malformed::Uid),
+    ("responsewasabsent", Malformed::NoResponse),
+    ("patch", Malformed::Patch),
+    ("modifytheobject", Malformed::Patch),
+];
 
 pub fn detail(reason: &Reason) -> Detail {
     // A line may have been wrapped anywhere.
@@ -54,8 +109,14 @@ pub fn detail(reason: &Reason) -> Detail {
     let has = |words| text.contains(words);
     match reason.symptom {
         Symptom::Unreachable if has("networkisunreachable") => Detail::NoRoute,
+        Symptom::Unreachable if has("notpermitted") => Detail::NotPermitted,
+        Symptom::Timeout if has("waitingforconnection") => Detail::NoConnection,
+        Symptom::Other if has("TLShandshakeerrorfrom") => Detail::ClientLeft,
+        Symptom::CutOff if has("failedopen") || has("nofurtherdetails") => Detail::NoReason,
         Symptom::Proxy if has("proxyconnect") => Detail::ProxyNamed,
-        Symptom::TlsIncompatible if has("unrecognizedname") => Detail::Alert(112),
+        Symptom::TlsIncompatible if has("unrecognizedname") || has("nocertificate") => {
+            Detail::Alert(112)
+        }
         Symptom::TlsIncompatible if has("internalerror") => Detail::Alert(80),
         Symptom::TlsIncompatible if has("protocolversion") => Detail::Alert(70),
         Symptom::TlsIncompatible if has("noapplicationprotocol") => Detail::Alert(120),
@@ -77,11 +138,16 @@ pub fn detail(reason: &Reason) -> Detail {
             let names = names.rsplit_once(",not").map_or(names, |(names, _)| names);
             Detail::CertificateFor(names.split(',').map(str::to_owned).collect())
         }),
-        Symptom::BadAnswer if has("couldnotfind") => Detail::Status(404),
-        Symptom::BadAnswer if has("providecredentials") => Detail::Status(401),
         Symptom::BadAnswer => {
-            let code = after("badstatus").or(after("statuscode"));
-            (code.and_then(|code| code.parse().ok())).map_or(Detail::None, Detail::Status)
+            let code = after("badstatus")
+                .or(after("statuscode"))
+                .and_then(|it| it.parse().ok());
+            let status = code.or(STATUSES.into_iter().find(|it| has(it.0)).map(|it| it.1));
+            let malformed = MALFORMED.into_iter().find(|it| has(it.0));
+            let malformed = malformed.map(|it| Detail::Malformed(it.1));
+            malformed
+                .or(status.map(Detail::Status))
+                .unwrap_or(Detail::None)
         }
         _ => Detail::None,
     }

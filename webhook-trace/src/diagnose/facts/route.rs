@@ -1,6 +1,6 @@
 //! How the API server gets to the endpoints: through the ClusterIP, directly, or through a proxy.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -134,25 +134,5 @@ pub fn proxy<'a>(facts: &Facts<'a>) -> Option<&'a ProxySettings> {
         Some(address) if proxy_goes_by_address(facts) => address.ip().to_string(),
         _ => facts.backend.destination.server_name()?,
     };
-    applies(proxy, &host).then_some(proxy)
-}
-
-/// By Go's reading of `no_proxy`.
-pub fn applies(proxy: &ProxySettings, host: &str) -> bool {
-    let host = host.to_lowercase();
-    let address = host.parse::<IpAddr>().ok();
-    let exempts = |entry: &str| {
-        let entry = entry.trim().to_lowercase();
-        let name = entry.split(':').next().unwrap_or_default();
-        let domain = name.trim_start_matches("*.").trim_start_matches('.');
-        entry == "*"
-            || entry == host
-            || name == host
-            || match address {
-                Some(ip) => (entry.parse::<ipnet::IpNet>()).is_ok_and(|net| net.contains(&ip)),
-                None => !domain.is_empty() && host.ends_with(&format!(".{domain}")),
-            }
-    };
-    let is_local = host == "localhost" || address.is_some_and(|address| address.is_loopback());
-    !is_local && !proxy.no_proxy.split(',').any(exempts)
+    proxy.applies_to(&host).then_some(proxy)
 }

@@ -1,6 +1,6 @@
 //! Whether a failure is still happening.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -15,7 +15,7 @@ use crate::{
         timeline::shift,
         verdicts::{Dating, answered_badly},
     },
-    model::{Basis, Endpoint, KnownFrom, Side, Stage, Symptom},
+    model::{Basis, Endpoint, Event, KnownFrom, Side, Stage, Symptom},
 };
 
 /// A timeout is reported up to one sweep after it ran out.
@@ -151,9 +151,9 @@ fn alternates(facts: &Facts, at: Option<&Endpoint>, all: &[&Connection]) -> bool
     all.retain(|connection| connection.ended() >= shift(last, -ONE_OUTAGE));
     let timeline = facts.timeline(at);
     // A connection whose first request failed was opened between failures, and never worked.
-    let never_worked = |opened: &crate::model::Event| {
-        let mut same = all.iter().filter(|it| it.id() == opened.connection);
-        same.any(|it| it.began() <= shift(opened.time, SWEEP))
+    let began: HashMap<_, _> = all.iter().map(|it| (it.id(), it.began())).collect();
+    let never_worked = |opened: &Event| {
+        (began.get(opened.connection.as_str())).is_some_and(|it| *it <= shift(opened.time, SWEEP))
     };
     let handshakes = timeline.handshakes.iter().rev();
     let last_began = all.iter().map(|it| it.began()).max().unwrap_or(last);
@@ -192,6 +192,16 @@ fn foreseen(facts: &Facts, failure: &Failure, basis: &Basis) -> FailureState {
 fn pasted(facts: &Facts, symptom: Symptom) -> FailureState {
     if facts.objects.known_from == KnownFrom::ForeignError {
         return FailureState::Undated;
+    }
+    // The aggregator checks only an API's list of resources, and a request for one may still fail.
+    let specs = &facts.objects.specs;
+    if !specs.is_empty() && specs.iter().all(|it| it.is_available() == Some(true)) {
+        let may_pass_check = matches!(symptom, Symptom::Unavailable | Symptom::BadAnswer);
+        return if may_pass_check {
+            FailureState::Undated
+        } else {
+            FailureState::Over
+        };
     }
     let has_worked =
         symptom != Symptom::BadAnswer && facts.timeline(None).last_success() >= Some(facts.start());
@@ -233,6 +243,8 @@ fn present(facts: &Facts, symptom: Symptom) -> Option<FailureState> {
         || matches!(
             symptom,
             Symptom::NoTunnel
+                | Symptom::TunnelDial
+                | Symptom::TunnelBroken
                 | Symptom::AddressNotAllowed
                 | Symptom::TlsTimeout
                 | Symptom::NotTls

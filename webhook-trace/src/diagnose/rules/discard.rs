@@ -211,7 +211,7 @@ impl Rule for OnWebhookNode {
     }
 
     fn explain(&self, scope: &Scope) -> Explanation {
-        let (nodes, sources, ports) = (scope.nodes(), scope.sources(), scope.ports());
+        let (nodes, sources, ports) = (scope.nodes(), scope.sources(), scope.tcp_ports());
         let Discard { node, reason, .. } = &self.discard;
         let explanation = Explanation::new(format!(
             "Connections arrive at {nodes}, which {} {}.",
@@ -226,14 +226,14 @@ impl Rule for OnWebhookNode {
         }
         let explanation = explanation.observed(self.policies.clue());
         let on_cilium = format!(
-            "allow TCP {ports} in a CiliumNetworkPolicy with fromEntities: [kube-apiserver, host, \
+            "allow {ports} in a CiliumNetworkPolicy with fromEntities: [kube-apiserver, host, \
              remote-node]. Cilium ignores an ipBlock for addresses of the cluster."
         );
         let Some(policies) = self.policies.names() else {
             let is_cilium = matches!(self.peer, Peer::CiliumEntity);
             return explanation
                 .advise(format!(
-                    "On {nodes}, allow TCP {ports} from {sources}, and its replies. Look at the \
+                    "On {nodes}, allow {ports} from {sources}, and its replies. Look at the \
                      host's firewall (ufw, firewalld, nftables) and at the network plugin's own \
                      policies."
                 ))
@@ -246,12 +246,12 @@ impl Rule for OnWebhookNode {
         let place = format!("in the NetworkPolicy {policies} or in a new one");
         explanation.needs(&[Repair::EditPolicy]).advise(match &self.peer {
             Peer::Address => format!(
-                "Allow ingress to TCP {ports} from {sources} with an ipBlock, {place}. No pod \
+                "Allow ingress to {ports} from {sources} with an ipBlock, {place}. No pod \
                  selector matches the API server."
             ),
             Peer::TunnelPods(namespace, labels) => format!(
                 "The calls come from the konnectivity pods, whose addresses change. Allow ingress \
-                 to TCP {ports} with a namespaceSelector for {namespace} and a podSelector for {}, \
+                 to {ports} with a namespaceSelector for {namespace} and a podSelector for {}, \
                  {place}.",
                 selector(labels)
             ),

@@ -112,8 +112,8 @@ impl Rule for Dropped {
             scope.places()
         )])
         .advise(format!(
-            "Allow TCP {}{} from {} to {} on {nodes}.",
-            scope.ports(),
+            "Allow {}{} from {} to {} on {nodes}.",
+            scope.tcp_ports(),
             not.unwrap_or_default(),
             scope.sources(),
             scope.addresses()

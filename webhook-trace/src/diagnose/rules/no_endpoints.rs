@@ -63,7 +63,7 @@ impl Rule for NoReadyEndpoints {
 
     fn explain(&self, scope: &Scope) -> Explanation {
         let name = scope.service_name();
-        let none = Explanation::new(format!("The Service {name} has no ready endpoint."));
+        let none = Explanation::new(format!("{} has no ready endpoint.", scope.the_service()));
         match self {
             Self::HasSomeNow(ready) => Explanation::new(format!(
                 "The Service {name} had no ready endpoint when it was called. It has now."

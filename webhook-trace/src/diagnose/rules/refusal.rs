@@ -18,11 +18,12 @@ use crate::{
                 self, METRICS_OR_WEBHOOK, accepts, declares, has_no_listener, is_loopback,
             },
             pods::was_just_ready,
+            reports::Report,
         },
         failures::failure::Failure,
         words::list,
     },
-    model::{Cause, Endpoint, Hop, PodFacts},
+    model::{Cause, Destination, Endpoint, Hop, PodFacts},
 };
 
 pub struct Loopback(Option<Listening>);
@@ -53,8 +54,8 @@ impl Rule for Loopback {
 
     fn explain(&self, scope: &Scope) -> Explanation {
         Explanation::new(format!(
-            "The server in {} listens on loopback only, which nothing outside the pod can reach.",
-            scope.places()
+            "{} listens on loopback only, which nothing outside the pod can reach.",
+            scope.the_server()
         ))
         .observed(self.0.as_ref().map(Listening::clue))
         .advise(format!(
@@ -163,6 +164,16 @@ impl Rule for NotListening {
         let was_seen = failure.has_arrived() || silent.is_some();
         let listens = |at: &&Endpoint| listeners::listens(facts, at) == Some(true);
         if !was_seen && !suspects.is_empty() && suspects.iter().all(listens) {
+            return None;
+        }
+        // kube-proxy refuses in the same words for a Service that has no endpoint.
+        let is_pods = |it: Report| it.pod_address(facts.backend).is_some();
+        let is_url = matches!(facts.backend.destination, Destination::Url { .. });
+        if suspects.is_empty()
+            && failure.is_hearsay()
+            && !is_url
+            && !failure.report(facts).is_some_and(is_pods)
+        {
             return None;
         }
         let at = silent.or(suspects.first());

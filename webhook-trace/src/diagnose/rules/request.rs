@@ -11,11 +11,15 @@ use super::{
 use crate::{
     admission::recovery::Repair,
     diagnose::{
-        facts::{backend::Facts, reports::Detail, verdicts::answered_badly},
+        facts::{
+            backend::Facts,
+            reports::{Detail, Malformed},
+            verdicts::answered_badly,
+        },
         failures::{failure::Failure, silence},
         words::{count, list},
     },
-    model::{Cause, Hop, PodFacts, Symptom, WebhookKind},
+    model::{Cause, Hop, PodFacts, Subject, Symptom, WebhookKind},
 };
 
 pub struct Slow {
@@ -51,7 +55,9 @@ impl Rule for Slow {
             // Calls time out at the very moment at which the path is shown to work.
             Symptom::Timeout if failure.is_hearsay() && facts.probe_passed(None) => {
                 let would_be_seen = silence::doubt(facts, failure).is_none();
-                (failure.is_of_this_moment(facts) && !would_be_seen).then(|| Claim::inferred(found))
+                let was_sent = failure.detail(facts) != Detail::NoConnection;
+                (failure.is_of_this_moment(facts) && was_sent && !would_be_seen)
+                    .then(|| Claim::inferred(found))
             }
             _ => None,
         }
@@ -115,8 +121,8 @@ impl Rule for Aborted {
             ))
         });
         Explanation::new(format!(
-            "The server in {} closes the connection with a request outstanding.",
-            scope.places()
+            "{} closes the connection with a request outstanding.",
+            scope.the_server()
         ))
         .observed(restarts)
         .inspect(
@@ -132,6 +138,7 @@ pub struct HandlerError {
     statuses: BTreeMap<u16, u64>,
     paths: Vec<String>,
     is_api_service: bool,
+    malformed: Option<Malformed>,
 }
 
 impl Rule for HandlerError {
@@ -173,13 +180,24 @@ impl Rule for HandlerError {
             statuses,
             is_api_service: failing
                 .clone()
-                .any(|spec| spec.webhook.kind == WebhookKind::ApiService),
+                .any(|spec| spec.webhook.kind == WebhookKind::ApiService)
+                || (facts.objects.errors.iter())
+                    .any(|it| matches!(it.subject, Subject::ApiService { .. })),
+            malformed: match failure.detail(facts) {
+                Detail::Malformed(malformed) => Some(malformed),
+                _ => None,
+            },
             paths: failing.filter_map(|spec| spec.path.clone()).collect(),
         };
         Some(Claim::new(found, is_observed))
     }
 
     fn explain(&self, scope: &Scope) -> Explanation {
+        if let Some(malformed) = self.malformed {
+            return Explanation::new("The server is reached, and the API server does not accept the review that it sends back.")
+                .advise(remedy(malformed))
+                .needs(&[Repair::EditWorkload]);
+        }
         let answer = match list(self.statuses.keys()) {
             statuses if statuses.is_empty() => "an HTTP error or a malformed review".to_owned(),
             statuses => format!("HTTP {statuses}"),
@@ -220,6 +238,24 @@ impl Rule for HandlerError {
             "The fault is in the handler, and its log should show it".to_owned()
         };
         explanation.inspect(purpose, scope.logs())
+    }
+}
+
+fn remedy(malformed: Malformed) -> &'static str {
+    match malformed {
+        Malformed::Version => {
+            "The answer must repeat the request's apiVersion and kind. If the server knows only \
+             v1beta1, list only that in the configuration's admissionReviewVersions."
+        }
+        Malformed::Uid => "The handler must copy the request's uid into its response.",
+        Malformed::NoResponse => {
+            "The answer has no `response`. Check that the configuration's path leads to the \
+             admission handler, and that the handler fills that field."
+        }
+        Malformed::Patch => {
+            "Only a mutating webhook may send a patch, and not for a DELETE. The patch must be a \
+             JSON Patch in base64, with patchType: JSONPatch."
+        }
     }
 }
 

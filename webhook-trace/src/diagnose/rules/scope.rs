@@ -11,13 +11,15 @@ use crate::{
         steps::Words,
         words::{ago, list, place},
     },
-    model::{Backend, Basis, Destination, Endpoint, Side},
+    model::{Backend, Basis, Destination, Endpoint, Side, Subject},
 };
 
 pub struct Scope {
     pub backend: Backend,
     /// Where the failures happened, or may have.
     pub endpoints: Vec<Endpoint>,
+    /// What the pasted errors call the backend.
+    pub subjects: Vec<Subject>,
     pub is_observed: bool,
     pub is_current: bool,
     now: Timestamp,
@@ -49,6 +51,12 @@ impl Scope {
         Self {
             backend: facts.backend.clone(),
             endpoints,
+            subjects: facts
+                .objects
+                .errors
+                .iter()
+                .map(|it| it.subject.clone())
+                .collect(),
             is_observed: *basis == Basis::Observed,
             is_current,
             now: facts.now(),
@@ -78,9 +86,25 @@ impl Scope {
 
     /// The port that is really dialled, which is rarely the Service's.
     pub fn ports(&self) -> String {
-        match list(self.endpoints.iter().map(|at| at.address.port())) {
-            ports if ports.is_empty() => "the target port".to_owned(),
-            ports => format!("port {ports}"),
+        self.port_numbers()
+            .map_or("the webhook's port".to_owned(), |it| format!("port {it}"))
+    }
+
+    pub fn tcp_ports(&self) -> String {
+        self.port_numbers()
+            .map_or("the TCP port that is called".to_owned(), |it| {
+                format!("TCP port {it}")
+            })
+    }
+
+    fn port_numbers(&self) -> Option<String> {
+        match (
+            list(self.endpoints.iter().map(|at| at.address.port())),
+            &self.backend.destination,
+        ) {
+            (ports, _) if !ports.is_empty() => Some(ports),
+            (_, Destination::Url { port, .. }) => Some(port.to_string()),
+            _ => None,
         }
     }
 
@@ -120,6 +144,21 @@ impl Scope {
             || self.backend.name.clone(),
             |(namespace, name, _)| format!("{namespace}/{name}"),
         )
+    }
+
+    /// This and the next begin a sentence.
+    pub fn the_server(&self) -> String {
+        match self.endpoints[..] {
+            [] => "The webhook's server".to_owned(),
+            _ => format!("The server in {}", self.places()),
+        }
+    }
+
+    pub fn the_service(&self) -> String {
+        self.service()
+            .map_or("The webhook's Service".to_owned(), |_| {
+                format!("The Service {}", self.service_name())
+            })
     }
 
     /// A kubectl command in the Service's namespace.

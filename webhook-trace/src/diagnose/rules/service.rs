@@ -14,7 +14,7 @@ use crate::{
         failures::{failure::Failure, foreseen::impossible},
         words::list,
     },
-    model::{Cause, Hop, ServiceLookup, Symptom, WebhookKind},
+    model::{Cause, Hop, ServiceLookup, Subject, Symptom, WebhookKind},
 };
 
 fn presence(facts: &Facts, symptom: Symptom) -> Presence {
@@ -69,8 +69,24 @@ impl Rule for Missing {
             };
             format!("If it was uninstalled, {advice}.")
         });
+        let pasted = scope
+            .subjects
+            .iter()
+            .filter(|_| scope.backend.webhooks.is_empty());
+        let leftovers = leftovers.chain(pasted.map(|subject| {
+            let advice = match subject {
+                Subject::Conversion { kind, .. } => &format!(
+                    "set spec.conversion to `strategy: None` in the CRD of {kind}. Keep the CRD: all \
+                     its objects would go with it"
+                ),
+                Subject::ApiService { .. } => "remove the APIService that names this Service",
+                Subject::Admission { webhook } => &format!("remove the webhook configuration that holds {webhook}"),
+                Subject::Unnamed => "run `webhook-trace why` against the cluster to see what still names it",
+            };
+            format!("If it was uninstalled, {advice}.")
+        }));
         let is_seen = self.0 == Presence::Still;
-        let explanation = Explanation::new(format!("The Service {name} does not exist."))
+        let explanation = Explanation::new(format!("{} does not exist.", scope.the_service()))
             .observed(is_seen.then(|| format!("The API server has no Service {name}")))
             .advise("If the webhook should be running, reinstall it, or correct the Service's name in its configuration.")
             .needs(&[Repair::EditService]);
@@ -104,7 +120,9 @@ impl Rule for PortMissing {
     }
 
     fn explain(&self, scope: &Scope) -> Explanation {
-        let (name, port) = (scope.service_name(), scope.service().map_or(443, |it| it.2));
+        let port = scope
+            .service()
+            .map_or("a port".to_owned(), |it| format!("port {}", it.2));
         let ports = self.0.as_ref().map(|ports| {
             match list(ports.iter().map(|(port, to)| format!("{port} (to {to})"))) {
                 ports if ports.is_empty() => "The Service has no TCP port".to_owned(),
@@ -112,13 +130,14 @@ impl Rule for PortMissing {
             }
         });
         Explanation::new(format!(
-            "The configuration calls port {port}, which the Service {name} lacks."
+            "{} lacks {port}, which the configuration calls.",
+            scope.the_service()
         ))
         .observed(ports)
-        .advise(format!(
+        .advise(
             "Set clientConfig.service.port to a port of the Service (not a targetPort), or add \
-             port {port} to the Service."
-        ))
+             the port that is called to the Service.",
+        )
     }
 }
 
@@ -176,8 +195,8 @@ impl Rule for Unusable {
             ))
             .advise(external),
             None => Explanation::new(format!(
-                "The API server could not call the Service {name}, as it was headless or an \
-                 ExternalName."
+                "{} was headless or an ExternalName, and the API server could not call it.",
+                scope.the_service()
             ))
             .advise("Name a Service that has a ClusterIP, or use clientConfig.url."),
         }

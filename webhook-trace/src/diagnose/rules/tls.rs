@@ -84,8 +84,8 @@ impl Rule for Interrupted {
             ", or something on the way to it,"
         };
         Explanation::new(format!(
-            "The server in {}{or} closes the connection during the TLS handshake.",
-            scope.places()
+            "{}{or} closes the connection during the TLS handshake.",
+            scope.the_server()
         ))
         .inspect(
             "Typically it cannot load its certificate, or a mesh sidecar wants mutual TLS on that \
@@ -247,8 +247,8 @@ impl Rule for NoCertificate {
             "most likely has"
         };
         Explanation::new(format!(
-            "The server in {} {has} no certificate{name} loaded.",
-            scope.places()
+            "{} {has} no certificate{name} loaded.",
+            scope.the_server()
         ))
         .observed([self.0.clue()])
         .inspect(
@@ -290,9 +290,9 @@ impl Rule for ClientCertRequired {
 
     fn explain(&self, scope: &Scope) -> Explanation {
         Explanation::new(format!(
-            "The server in {} demands a client certificate, and the API server has none that it \
+            "{} demands a client certificate, and the API server has none that it \
              accepts.",
-            scope.places()
+            scope.the_server()
         ))
         .observed(self.was_asked.then_some(
             "The webhook asked for a client certificate, and answered the caller's reply with an alert",

@@ -6,6 +6,7 @@ use super::{
     scope::{Scope, words},
     shared::{
         chain::{self, Chain},
+        hints::{Hint, is_unnamed},
         policies::Policies,
     },
 };
@@ -14,6 +15,7 @@ use crate::{
         facts::{
             backend::Facts,
             coverage::{Doubt, has_undecided_arrival},
+            reports::Detail,
         },
         failures::{
             failure::{Failure, Source},
@@ -25,6 +27,8 @@ use crate::{
 
 pub struct Unexplained {
     symptom: Symptom,
+    hint: Option<Hint>,
+    was_sent: bool,
     path: Path,
     doubt: Option<Doubt>,
     policies: Policies,
@@ -80,10 +84,13 @@ impl Rule for Unexplained {
         let missing = [
             (facts.reports.is_empty() && !symptom.is_timeout()).then_some(Missing::Error),
             (facts.objects.probes.is_empty() && can_be_probed).then_some(Missing::Probe),
-            is_unwatched.then_some(Missing::Agent),
+            (is_unwatched && !matches!(symptom, Symptom::Unavailable | Symptom::CutOff))
+                .then_some(Missing::Agent),
         ];
         let found = Self {
             symptom,
+            hint: Hint::of(facts, failure),
+            was_sent: failure.detail(facts) != Detail::NoConnection,
             path,
             doubt: doubt.filter(|_| !facts.evidence.agents.is_empty()),
             policies: Policies::of(facts, failure),
@@ -94,9 +101,12 @@ impl Rule for Unexplained {
     }
 
     fn explain(&self, scope: &Scope) -> Explanation {
-        let mut explanation = Explanation::new(self.summary(&scope.places()))
+        let plain = || Explanation::new(self.summary(&scope.places()));
+        let mut explanation = (self.hint.map_or_else(plain, |hint| hint.explain(scope)))
             .observed(self.chain.iter().flat_map(Chain::clues));
-        if self.symptom.is_timeout() || self.symptom == Symptom::Unreachable {
+        if self.hint.is_none()
+            && (self.symptom.is_timeout() || self.symptom == Symptom::Unreachable)
+        {
             let doubt = (self.doubt.as_ref())
                 .map(|doubt| format!("Silence on the webhook's side proves nothing here: {doubt}"));
             let advice = match self.path {
@@ -104,9 +114,14 @@ impl Rule for Unexplained {
                 Path::Undecided => Some(
                     "Ask again in ten seconds, when that connection has an outcome.".to_owned(),
                 ),
+                _ if scope.endpoints.is_empty() && scope.service().is_some() => Some(format!(
+                    "Check that the pods' own port, which is the Service's targetPort, is open to {}, \
+                     in security groups and in NetworkPolicies.",
+                    scope.sources()
+                )),
                 _ => Some(format!(
-                    "Check that TCP {} on {} is open to {}, in security groups and in NetworkPolicies.",
-                    scope.ports(),
+                    "Check that {} on {} is open to {}, in security groups and in NetworkPolicies.",
+                    scope.tcp_ports(),
                     scope.nodes(),
                     scope.sources()
                 )),
@@ -115,6 +130,13 @@ impl Rule for Unexplained {
                 .inferred(doubt)
                 .observed(self.policies.clue())
                 .advise_if(advice);
+        }
+        if is_unnamed(scope) {
+            let command = words(&["webhook-trace", "why"]);
+            return explanation.inspect(
+                "With the cluster at hand, check every webhook",
+                Some(command),
+            );
         }
         for missing in &self.missing {
             explanation = match missing {
@@ -152,6 +174,10 @@ impl Unexplained {
                 "Packets to {places} go unanswered, so it is not a slow handler. They are lost in \
                  the network, on that node, or on the way back."
             ),
+            (Symptom::Timeout, _) if !self.was_sent => {
+                "Calls time out before they have a connection, so the request is never sent. A \
+                 security group or another firewall does that, and so does a stalled TLS handshake."
+            }
             (Symptom::Timeout, Path::ProbeFailed | Path::Undecided) => &format!(
                 "The probe of {places} goes unanswered, so it is not a slow handler. Either the pod \
                  stalls in the TLS handshake, or packets are lost on the way there or back."

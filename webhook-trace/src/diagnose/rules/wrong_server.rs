@@ -46,17 +46,18 @@ impl Rule for WrongServer {
     }
 
     fn explain(&self, scope: &Scope) -> Explanation {
-        let (places, is) = (
-            scope.places(),
-            if scope.is_observed {
-                "is"
-            } else {
-                "seems to be"
-            },
-        );
+        let whom = match scope.endpoints[..] {
+            [] => "the call".to_owned(),
+            _ => format!("for {}", scope.places()),
+        };
+        let is = if scope.is_observed {
+            "is"
+        } else {
+            "seems to be"
+        };
         let explanation = |who| {
             Explanation::new(format!(
-                "What answers for {places} {is} {who}, and not the webhook."
+                "What answers {whom} {is} {who}, and not the webhook."
             ))
             .observed(self.chain.clues().take(self.chain.leaf.iter().count()))
         };
@@ -67,7 +68,7 @@ impl Rule for WrongServer {
                      which has port {KUBELET_PORT}"
                 )])
                 .advise(
-                    "Move the webhook and the Service's targetPort to a free port, such as 10260, \
+                    "Move the webhook and the Service's targetPort from 10250 to a free port, such as 10260, \
                      and allow that port from the control plane. A new certificate does not help.",
                 )
                 .needs(&[Repair::EditWorkload, Repair::EditService]),

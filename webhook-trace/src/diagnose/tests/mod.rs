@@ -1,6 +1,6 @@
 //! Tests of the diagnosis as a whole. Each rule has its own beside it.
 
-mod answer;
+pub mod answer;
 mod history;
 mod incidents;
 mod replay;

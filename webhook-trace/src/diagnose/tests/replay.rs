@@ -74,10 +74,10 @@ fn view(recording: &Recording, (callers, workers): (Agents, Agents), pastes: boo
     }
     if let Some(error) = recording.truth.error.as_ref().filter(|_| pastes) {
         let question = Question {
-            errors: pasted::parse(error.as_bytes()).unwrap(),
+            errors: pasted::parse(error.as_bytes()).unwrap().errors,
             ..Question::default()
         };
-        file::narrow(&mut evidence, &question);
+        file::narrow(&mut evidence, &question).unwrap();
     }
     evidence
 }

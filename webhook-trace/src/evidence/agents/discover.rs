@@ -1,23 +1,26 @@
-//! Finds the agents' pods, and picks those on nodes that matter.
+//! Finds the pods of the agents on nodes that matter, without listing thousands of others.
 
-use std::{collections::BTreeSet, net::IpAddr};
-
-use anyhow::{Result, anyhow, bail};
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client, ResourceExt, api::ListParams};
-
-use super::{AGENT_TIMEOUT, Agent, transport::Route};
-use crate::{
-    cluster::{Index, KubeOptions, Objects, describe},
-    model::Backend,
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
 };
 
+use anyhow::{Result, anyhow};
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use tokio::sync::OnceCell;
+
+use super::{Agent, Place, transport::Route};
+use crate::evidence::api::{Api, List, Page, Unread};
+
 const AGENT_LABEL: &str = "app.kubernetes.io/name=webhook-trace";
+const USUAL_NAMESPACE: &str = "webhook-trace";
 const DEFAULT_PORT: u16 = 19443;
-/// On GKE the first, on AKS the second.
-pub const TUNNEL_LABELS: [&str; 2] = ["k8s-app=konnectivity-agent", "app=konnectivity-agent"];
 /// So few that asking all costs little.
-const FEW: usize = 20;
+const FEW: u32 = 20;
+/// For more nodes than this, a compressed list of all agents is smaller.
+const MOST_LOOKUPS: usize = 24;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Agents")]
@@ -25,13 +28,13 @@ pub struct AgentOptions {
     /// Ask this agent directly, with no need for the API server (repeatable)
     #[arg(long = "agent", value_name = "HOST:PORT", value_parser = host_and_port)]
     pub addresses: Vec<String>,
-    /// Where the agents' pods are
+    /// Where the agents' pods are [default: wherever they are found]
     #[arg(
+        id = "agent_namespace",
         long = "agent-namespace",
-        value_name = "NAMESPACE",
-        default_value = "webhook-trace"
+        value_name = "NAMESPACE"
     )]
-    pub namespace: String,
+    pub namespace: Option<String>,
 }
 
 fn host_and_port(text: &str) -> Result<String, String> {
@@ -47,203 +50,175 @@ fn host_and_port(text: &str) -> Result<String, String> {
     }
 }
 
-/// The nodes that matter to a question, apart from those that run a tunnel.
+/// The nodes that matter to a question.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
     pub nodes: BTreeSet<String>,
     /// Of endpoints that name no node, and may be a node's own.
     pub addresses: BTreeSet<IpAddr>,
     pub api_servers: BTreeSet<IpAddr>,
+    pub tunnel_nodes: BTreeSet<String>,
+    /// No object says where the backend runs, or ran.
+    pub is_unknown: bool,
 }
 
 impl Scope {
-    pub fn of<'a>(index: &Index, backends: impl IntoIterator<Item = &'a Backend>) -> Self {
-        let endpoints: Vec<_> = backends
-            .into_iter()
-            .flat_map(|backend| &backend.endpoints)
-            .collect();
-        Self {
-            nodes: endpoints
-                .iter()
-                .filter_map(|endpoint| endpoint.node.clone())
-                .collect(),
-            addresses: endpoints
-                .iter()
-                .map(|endpoint| endpoint.address.ip())
-                .collect(),
-            api_servers: index.api_servers.clone(),
+    fn place(&self, pod: &AgentPod) -> Place {
+        let is_at = |addresses: &BTreeSet<_>| pod.host_ips.iter().any(|it| addresses.contains(it));
+        if is_at(&self.api_servers) {
+            Place::ApiServer
+        } else if self.tunnel_nodes.contains(&pod.node) {
+            Place::Tunnel
+        } else if self.nodes.contains(&pod.node) || is_at(&self.addresses) {
+            Place::Endpoint
+        } else {
+            Place::Elsewhere
         }
+    }
+
+    /// Field selectors that find the agent of each node. An agent has its node's address.
+    fn lookups(&self) -> Vec<(&'static str, String)> {
+        let nodes = self.nodes.union(&self.tunnel_nodes);
+        let addresses = self.addresses.union(&self.api_servers);
+        (nodes.map(|node| ("spec.nodeName", node.clone())))
+            .chain(addresses.map(|ip| ("status.podIP", ip.to_string())))
+            .collect()
     }
 }
 
-#[derive(Clone)]
-pub enum Finder {
-    Direct(Vec<String>),
-    Cluster { client: Client, namespace: String },
-}
-
-impl Finder {
-    pub async fn new(options: &AgentOptions, kube: &KubeOptions) -> Result<Self> {
-        if !options.addresses.is_empty() {
-            return Ok(Self::Direct(
-                BTreeSet::from_iter(options.addresses.clone())
-                    .into_iter()
-                    .collect(),
-            ));
-        }
-        Ok(Self::Cluster {
-            client: kube.client().await?,
-            namespace: options.namespace.clone(),
-        })
+/// `namespace` is filled in once the agents are found.
+pub async fn find(api: &Api, namespace: &OnceCell<String>, scope: &Scope) -> Result<Vec<Agent>> {
+    let unlisted =
+        |why| anyhow!("cannot list the agents' pods: {why}. Name an agent with --agent HOST:PORT");
+    let first = match namespace.get() {
+        Some(known) => first_page(api, Some(known)).await,
+        None => search(api).await,
+    };
+    let Page {
+        items: mut pods,
+        rest,
+        ..
+    } = first.map_err(unlisted)?;
+    let Some(found) = pods.first().map(|pod| pod.namespace.clone()) else {
+        return Ok(Vec::new());
+    };
+    let _ = namespace.set(found.clone());
+    let is_whole = rest.is_none();
+    if !is_whole {
+        pods = look_up(api, &found, scope).await.map_err(unlisted)?;
     }
-
-    /// The agents that matter to NAME, or to every backend. Fails if there are none at all.
-    pub async fn find_for(&self, name: Option<&str>) -> Result<Vec<Agent>> {
-        let find = async {
-            let scope = match self {
-                Self::Direct(_) => None,
-                Self::Cluster { client, .. } => scope_of(client, name).await,
-            };
-            self.find(scope.as_ref()).await
-        };
-        let agents = tokio::time::timeout(AGENT_TIMEOUT, find).await;
-        let agents = agents.map_err(|_| {
-            anyhow!("the API server does not answer. Name an agent with --agent HOST:PORT")
-        })??;
-        if let (Self::Cluster { namespace, .. }, true) = (self, agents.is_empty()) {
-            bail!(
-                "no agent runs in the namespace {namespace} on a node that matters. Install \
-                 webhook-trace, or say where it is with --agent-namespace"
-            );
-        }
-        Ok(agents)
-    }
-
-    /// Without a scope, every agent.
-    pub async fn find(&self, scope: Option<&Scope>) -> Result<Vec<Agent>> {
-        let (client, namespace) = match self {
-            Self::Cluster { client, namespace } => (client, namespace),
-            Self::Direct(addresses) => {
-                let agent = |address: &String| Agent {
-                    label: address.clone(),
-                    line: Route::Direct(address.clone()).into(),
-                };
-                return Ok(addresses.iter().map(agent).collect());
-            }
-        };
-        let api = Api::<Pod>::namespaced(client.clone(), namespace);
-        let listed = api
-            .list(&ListParams::default().labels(AGENT_LABEL).match_any())
-            .await;
-        let mut pods = listed
-            .map_err(|error| {
-                anyhow!(
-                    "cannot list the agents' pods: {}. Name an agent with --agent HOST:PORT",
-                    describe(&error)
-                )
-            })?
-            .items;
-        pods.retain(|pod| node_of(pod).is_some());
-        // During an update a node may have two, and the running one wins.
-        pods.sort_by_cached_key(|pod| (node_of(pod).cloned(), why_down(pod).is_some()));
-        pods.dedup_by(|a, b| node_of(a) == node_of(b));
-        if let Some(scope) = scope {
-            narrow(&mut pods, scope, client).await;
-        }
-        Ok(pods.iter().map(|pod| agent(&api, pod)).collect())
-    }
-}
-
-/// `None` where the objects cannot say: they are forbidden, or NAME is gone or a conversion webhook.
-async fn scope_of(client: &Client, name: Option<&str>) -> Option<Scope> {
-    let index = Objects::read(client).await.ok()?.index();
-    let named: Vec<_> = index
-        .backends
-        .iter()
-        .filter(|backend| name.is_none_or(|name| backend.is_named(name)))
-        .collect();
-    (!named.is_empty()).then(|| Scope::of(&index, named))
-}
-
-async fn narrow(pods: &mut Vec<Pod>, scope: &Scope, client: &Client) {
-    let is_at =
-        |pod: &Pod, addresses: &BTreeSet<IpAddr>| host_ips(pod).any(|ip| addresses.contains(&ip));
     // With no caller's side to tell of them, a deleted pod's failures are only on its old node.
-    if pods.len() <= FEW && !pods.iter().any(|pod| is_at(pod, &scope.api_servers)) {
-        return;
-    }
-    let system = Api::<Pod>::namespaced(client.clone(), "kube-system");
-    let lists = TUNNEL_LABELS.map(async |label| {
-        system
-            .list(&ListParams::default().labels(label).match_any())
-            .await
-    });
-    let tunnels: Vec<_> = futures::future::join_all(lists)
+    let has_caller = pods.iter().any(|pod| scope.place(pod) == Place::ApiServer);
+    let takes_all = is_whole && (scope.is_unknown || !has_caller);
+    pods.retain(|pod| !pod.node.is_empty() && (takes_all || scope.place(pod) != Place::Elsewhere));
+    // During an update a node may have two, and the running one wins.
+    pods.sort_by_key(|pod| pod.why_down.is_none());
+    let by_node = pods
+        .iter()
+        .map(|pod| (&pod.node, pod))
+        .collect::<BTreeMap<_, _>>();
+    Ok(by_node
+        .values()
+        .map(|pod| pod.agent(api, scope.place(pod)))
+        .collect())
+}
+
+fn agents(namespace: Option<&str>) -> List {
+    List::of::<Pod>(namespace).labels(AGENT_LABEL)
+}
+
+async fn first_page(api: &Api, namespace: Option<&str>) -> Result<Page<AgentPod>, Unread> {
+    api.page(&agents(namespace).page_size(FEW + 1), AgentPod::of)
         .await
-        .into_iter()
-        .flatten()
-        .flatten()
-        .collect();
-    pods.retain(|pod| {
-        node_of(pod).is_some_and(|node| scope.nodes.contains(node))
-            || is_at(pod, &scope.api_servers)
-            || is_at(pod, &scope.addresses)
-            || tunnels.iter().any(|tunnel| node_of(tunnel) == node_of(pod))
-    });
 }
 
-fn node_of(pod: &Pod) -> Option<&String> {
-    pod.spec.as_ref()?.node_name.as_ref()
+/// Tries the chart's own namespace first, as the other ways need more rights.
+async fn search(api: &Api) -> Result<Page<AgentPod>, Unread> {
+    let usual = first_page(api, Some(USUAL_NAMESPACE)).await;
+    if usual.as_ref().is_ok_and(|page| !page.items.is_empty()) {
+        return usual;
+    }
+    let anywhere = match first_page(api, None).await {
+        Err(Unread::Forbidden) => first_page(api, Some("kube-system")).await,
+        anywhere => anywhere,
+    };
+    // Any tenant can give a pod the label, and few may put one on the host's network.
+    let mut pods = anywhere.into_iter().flat_map(|page| page.items);
+    match pods.find(|pod| pod.is_on_host) {
+        Some(pod) => first_page(api, Some(&pod.namespace)).await,
+        None => usual,
+    }
 }
 
-fn host_ips(pod: &Pod) -> impl Iterator<Item = IpAddr> {
-    let all = pod.status.iter().flat_map(|status| {
-        status
-            .host_ips
-            .iter()
-            .flatten()
-            .map(|host| &host.ip)
-            .chain(&status.host_ip)
-    });
-    all.filter_map(|ip| ip.parse().ok())
+async fn look_up(api: &Api, namespace: &str, scope: &Scope) -> Result<Vec<AgentPod>, Unread> {
+    let (lookups, all) = (scope.lookups(), || agents(Some(namespace)));
+    if lookups.len() > MOST_LOOKUPS {
+        return api.list(all(), AgentPod::of).await;
+    }
+    let lists = lookups
+        .iter()
+        .map(|(field, value)| all().field(field, value).cached());
+    let found = try_join_all(lists.map(|list| api.list(list, AgentPod::of))).await?;
+    Ok(found.into_iter().flatten().collect())
+}
+
+struct AgentPod {
+    namespace: String,
+    name: String,
+    /// Empty until it is scheduled.
+    node: String,
+    host_ips: Vec<IpAddr>,
+    is_on_host: bool,
+    port: u16,
+    why_down: Option<String>,
+}
+
+impl AgentPod {
+    fn of(pod: &Pod) -> Self {
+        let spec = pod.spec.as_ref();
+        let containers = spec.iter().flat_map(|spec| &spec.containers);
+        let mut ports = containers.flat_map(|container| container.ports.iter().flatten());
+        let port = ports.find(|port| port.name.as_deref() == Some("events"));
+        let host_ips = pod.status.iter().flat_map(|status| {
+            let all = status.host_ips.iter().flatten().map(|host| &host.ip);
+            all.chain(&status.host_ip)
+        });
+        Self {
+            namespace: pod.namespace().unwrap_or_default(),
+            name: pod.name_any(),
+            node: spec.and_then(|it| it.node_name.clone()).unwrap_or_default(),
+            host_ips: host_ips.filter_map(|ip| ip.parse().ok()).collect(),
+            is_on_host: spec.is_some_and(|it| it.host_network == Some(true)),
+            port: (port.and_then(|it| it.container_port.try_into().ok())).unwrap_or(DEFAULT_PORT),
+            why_down: why_down(pod),
+        }
+    }
+
+    fn agent(&self, api: &Api, place: Place) -> Agent {
+        let forward = || Route::Forward {
+            pods: Box::new(kube::Api::namespaced(api.client.clone(), &self.namespace)),
+            pod: self.name.clone(),
+            port: self.port,
+        };
+        Agent {
+            label: self.node.clone(),
+            place,
+            line: self
+                .why_down
+                .clone()
+                .map_or_else(forward, Route::Down)
+                .into(),
+        }
+    }
 }
 
 fn why_down(pod: &Pod) -> Option<String> {
     let status = pod.status.as_ref()?;
     let mut containers = status.container_statuses.iter().flatten();
-    let waiting = containers.find_map(|container| {
-        container
-            .state
-            .as_ref()?
-            .waiting
-            .as_ref()?
-            .reason
-            .as_deref()
-    });
+    let waiting = containers.find_map(|it| it.state.as_ref()?.waiting.as_ref()?.reason.as_deref());
     let state = waiting.or(status.phase.as_deref().filter(|phase| *phase != "Running"))?;
     Some(format!(
         "its pod {} is not running: {state}",
         pod.name_any()
     ))
-}
-
-fn agent(api: &Api<Pod>, pod: &Pod) -> Agent {
-    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-    let mut ports = containers.flat_map(|container| container.ports.iter().flatten());
-    let port = ports.find(|port| port.name.as_deref() == Some("events"));
-    Agent {
-        label: node_of(pod).cloned().unwrap_or_default(),
-        line: why_down(pod)
-            .map_or_else(
-                || Route::Forward {
-                    pods: Box::new(api.clone()),
-                    pod: pod.name_any(),
-                    port: port
-                        .and_then(|port| port.container_port.try_into().ok())
-                        .unwrap_or(DEFAULT_PORT),
-                },
-                Route::Down,
-            )
-            .into(),
-    }
 }

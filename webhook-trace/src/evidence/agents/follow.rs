@@ -1,6 +1,6 @@
 //! Follows many agents at once. Each is resumed from its cursor, so nothing is lost or repeated.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::TryStreamExt;
@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{AT_ONCE, Agent, Finder, Query};
+use super::{AT_ONCE, Agent, Query};
 use crate::model::Event;
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -34,35 +34,14 @@ pub enum Notice {
     },
 }
 
-pub struct Follower {
-    notices: mpsc::Receiver<Notice>,
-    /// Dropping them stops them.
-    _tasks: JoinSet<()>,
-}
-
-impl Follower {
-    /// Each agent comes with the cursor that its history ended at, or `None` if it was not reached.
-    pub fn start(finder: Finder, query: Query, agents: Vec<(Agent, Option<String>)>) -> Self {
-        let (sender, notices) = mpsc::channel(1024);
-        let mut tasks = JoinSet::new();
-        tasks.spawn(supervise(finder, query, agents, sender));
-        Self {
-            notices,
-            _tasks: tasks,
-        }
-    }
-
-    pub async fn next(&mut self) -> Option<Notice> {
-        self.notices.recv().await
-    }
-}
-
-async fn supervise(
-    finder: Finder,
+/// Each agent comes with the cursor that its history ended at, or `None` if it was not reached.
+/// `find` lists the agents again.
+pub async fn follow(
     query: Query,
     agents: Vec<(Agent, Option<String>)>,
+    find: impl AsyncFn() -> Vec<Agent>,
     notices: mpsc::Sender<Notice>,
-) {
+) -> Infallible {
     let (trouble, mut troubled) = watch::channel(());
     let shared = Arc::new(Shared {
         notices,
@@ -81,7 +60,7 @@ async fn supervise(
         for (agent, is_lost, cursor) in found {
             let route = routes.entry(agent.label.clone()).or_insert_with(|| {
                 let (route, current) = watch::channel(agent.clone());
-                tasks.spawn(follow(shared.clone(), current, cursor, is_lost));
+                tasks.spawn(follow_one(shared.clone(), current, cursor, is_lost));
                 route
             });
             route.send_replace(agent);
@@ -89,10 +68,7 @@ async fn supervise(
         let looked = Instant::now();
         let _ = tokio::time::timeout(LOOK_AGAIN, troubled.changed()).await;
         sleep_until(looked + LOOK_AGAIN_IF_MISSING).await;
-        let agents = finder
-            .find_for(shared.query.name.as_deref())
-            .await
-            .unwrap_or_default();
+        let agents = find().await;
         found = agents
             .into_iter()
             .map(|agent| (agent, false, None))
@@ -108,7 +84,7 @@ struct Shared {
     query: Query,
 }
 
-async fn follow(
+async fn follow_one(
     shared: Arc<Shared>,
     route: watch::Receiver<Agent>,
     mut cursor: Option<String>,

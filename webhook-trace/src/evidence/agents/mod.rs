@@ -1,6 +1,5 @@
 //! Finds agents, and reads their event API.
 
-mod ask;
 mod discover;
 mod follow;
 mod transport;
@@ -10,18 +9,19 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::{Stream, StreamExt, TryStreamExt};
 use http::Method;
+use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 
-use self::transport::Line;
+use self::transport::{Line, Route};
 pub use self::{
-    ask::{ask_all, ask_all_within},
-    discover::{AgentOptions, Finder, Scope, TUNNEL_LABELS},
-    follow::{Follower, Notice},
+    discover::{AgentOptions, Scope, find},
+    follow::{Notice, follow},
 };
-use crate::model::{AgentStatus, Change, Event, EventLine};
+use super::clock::Offset;
+use crate::model::{AgentEvidence, AgentStatus, Event, EventLine, LatestWebhooks, ServedChain};
 
 /// Each port-forward costs the API server a connection to a kubelet.
-const AT_ONCE: usize = 16;
+pub const AT_ONCE: usize = 32;
 /// For an answer to begin, and for each next piece of it. A followed stream beats faster.
 const AGENT_TIMEOUT: Duration = Duration::from_secs(12);
 
@@ -29,7 +29,27 @@ const AGENT_TIMEOUT: Duration = Duration::from_secs(12);
 pub struct Agent {
     /// Its node, or the address that `--agent` gave.
     pub label: String,
+    pub place: Place,
     line: Line,
+}
+
+/// What runs on an agent's node. The most telling comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    /// It was named with `--agent`.
+    Unknown,
+    ApiServer,
+    Tunnel,
+    Endpoint,
+    Elsewhere,
+}
+
+pub struct AgentReading {
+    /// With the agent's own times.
+    pub evidence: AgentEvidence,
+    /// Where its events end.
+    pub cursor: String,
+    pub clock: Offset,
 }
 
 /// Which part of an agent's history to read.
@@ -43,6 +63,8 @@ pub struct Query {
     pub limit: Option<usize>,
     pub failures: bool,
     pub cursor: Option<String>,
+    /// Leave out the status of Services that the agent's node has nothing to do with.
+    pub own: bool,
 }
 
 impl Query {
@@ -56,6 +78,8 @@ impl Query {
             ("limit", self.limit.map(|limit| limit.to_string())),
             ("cursor", self.cursor.clone()),
             ("failures", self.failures.then(|| "true".to_owned())),
+            ("own", self.own.then(|| "true".to_owned())),
+            ("compact", Some("true".to_owned())),
             ("follow", follow.then(|| "true".to_owned())),
         ];
         let given = parameters
@@ -71,23 +95,56 @@ impl Query {
 }
 
 impl Agent {
+    pub fn direct(address: &str) -> Self {
+        Self {
+            label: address.to_owned(),
+            place: Place::Unknown,
+            line: Route::Direct(address.to_owned()).into(),
+        }
+    }
+
     /// Takes over how a newer listing reaches the same node, unless that is how it does already.
     pub fn reroute(&mut self, newer: Self) {
+        self.place = newer.place;
         if !self.line.is_like(&newer.line) {
             self.line = newer.line;
         }
     }
 
-    pub async fn status(&self, name: Option<&str>) -> Result<AgentStatus> {
-        let query = Query {
-            name: name.map(str::to_owned),
-            ..Query::default()
-        };
-        self.json(Method::GET, &query.path("status", false)).await
+    pub fn hang_up(&self) {
+        self.line.hang_up();
     }
 
-    pub async fn changes(&self, query: &Query) -> Result<Vec<Change>> {
-        self.json(Method::GET, &query.path("changes", false)).await
+    pub async fn read(&self, query: &Query) -> Result<AgentReading> {
+        // The counts come first, so that one without its event means that the event is lost.
+        let asked = Timestamp::now();
+        let mut status: AgentStatus = self.json(Method::GET, &query.path("status", false)).await?;
+        let clock = Offset::measure(asked, status.time, SignedDuration::ZERO);
+        // An agent of an earlier release sends them all.
+        if query.own {
+            status.keep_own();
+        }
+        let (events, cursor) = self.events(query).await?;
+        let changes = self
+            .json(Method::GET, &query.path("changes", false))
+            .await?;
+        let evidence = AgentEvidence {
+            status,
+            events,
+            changes,
+        };
+        Ok(AgentReading {
+            evidence,
+            cursor,
+            clock,
+        })
+    }
+
+    /// Has it fetch those that the backend's pods on its node serve.
+    pub async fn certificates(&self, backend: &str) -> Result<Vec<ServedChain>> {
+        let backend = form_urlencoded::byte_serialize(backend.as_bytes()).collect::<String>();
+        self.json(Method::POST, &format!("/v1/certificates?backend={backend}"))
+            .await
     }
 
     /// The events, and the cursor to go on from.
@@ -103,7 +160,7 @@ impl Agent {
         Ok((events, end.context("its answer was cut short")?))
     }
 
-    pub async fn json<T: DeserializeOwned>(&self, method: Method, path: &str) -> Result<T> {
+    async fn json<T: DeserializeOwned>(&self, method: Method, path: &str) -> Result<T> {
         let lines: Vec<_> = self.line.request(method, path).await?.try_collect().await?;
         serde_json::from_slice(&lines.concat())
             .context("its answer is not that of a webhook-trace agent")
@@ -118,9 +175,12 @@ impl Agent {
             .line
             .request(Method::GET, &query.path("events", follow))
             .await?;
-        Ok(lines.map(|line| {
-            serde_json::from_slice(&line?)
-                .context("its answer is not that of a webhook-trace agent")
+        let mut latest = LatestWebhooks::default();
+        Ok(lines.map(move |line| {
+            let line = serde_json::from_slice(&line?);
+            let mut line = line.context("its answer is not that of a webhook-trace agent")?;
+            latest.restore(&mut line);
+            Ok(line)
         }))
     }
 }

@@ -19,6 +19,8 @@ use tokio::{
     net::TcpStream,
     time::timeout,
 };
+use tower::{ServiceExt, service_fn};
+use tower_http::decompression::{Decompression, DecompressionBody};
 
 use super::AGENT_TIMEOUT;
 use crate::cluster::describe;
@@ -63,6 +65,10 @@ impl Line {
         }
     }
 
+    pub(super) fn hang_up(&self) {
+        *self.idle.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
     /// The lines of a successful answer.
     pub(super) async fn request(
         &self,
@@ -74,7 +80,8 @@ impl Line {
             .uri(path)
             .header(HOST, "localhost")
             .body(Empty::new())?;
-        let response = timeout(AGENT_TIMEOUT, self.send(request))
+        let unzipping = Decompression::new(service_fn(|request| self.send(request)));
+        let response = timeout(AGENT_TIMEOUT, unzipping.oneshot(request))
             .await
             .map_err(|_| silence())??;
         let status = response.status();
@@ -167,24 +174,30 @@ async fn exchange(
     Ok((connection, response))
 }
 
-fn lines(body: Incoming) -> impl Stream<Item = Result<Bytes>> {
-    stream::try_unfold((body, BytesMut::new()), async |(mut body, mut buffer)| {
-        let mut searched = 0;
-        let line = loop {
-            if let Some(at) = buffer[searched..].iter().position(|byte| *byte == b'\n') {
-                break buffer.split_to(searched + at + 1);
-            }
-            searched = buffer.len();
-            ensure!(searched < LONGEST_LINE, "its answer is too long");
-            match timeout(AGENT_TIMEOUT, body.frame())
-                .await
-                .map_err(|_| silence())?
-            {
-                Some(frame) => buffer.extend_from_slice(&frame?.into_data().unwrap_or_default()),
-                None if buffer.is_empty() => return Ok(None),
-                None => break buffer.split(),
-            }
-        };
-        Ok(Some((line.freeze(), (body, buffer))))
-    })
+fn lines(body: DecompressionBody<Incoming>) -> impl Stream<Item = Result<Bytes>> {
+    stream::try_unfold(
+        (Box::pin(body), BytesMut::new()),
+        async |(mut body, mut buffer)| {
+            let mut searched = 0;
+            let line = loop {
+                if let Some(at) = buffer[searched..].iter().position(|byte| *byte == b'\n') {
+                    break buffer.split_to(searched + at + 1);
+                }
+                searched = buffer.len();
+                ensure!(searched < LONGEST_LINE, "its answer is too long");
+                match timeout(AGENT_TIMEOUT, body.frame())
+                    .await
+                    .map_err(|_| silence())?
+                {
+                    Some(frame) => {
+                        let data = frame.map_err(anyhow::Error::from_boxed)?.into_data();
+                        buffer.extend_from_slice(&data.unwrap_or_default());
+                    }
+                    None if buffer.is_empty() => return Ok(None),
+                    None => break buffer.split(),
+                }
+            };
+            Ok(Some((line.freeze(), (body, buffer))))
+        },
+    )
 }

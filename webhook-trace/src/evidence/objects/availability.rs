@@ -1,15 +1,15 @@
 //! Reads an APIService's `Available` condition.
 
-use std::sync::LazyLock;
-
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::{
     APIService, APIServiceCondition,
 };
-use regex::Regex;
 
 use crate::{
-    evidence::pasted::read_reason,
-    model::{Availability, Reason, Symptom},
+    evidence::pasted::{
+        api_services::{of_check, of_condition},
+        read_reason,
+    },
+    model::{Availability, Reason},
 };
 
 pub fn of(service: &APIService) -> Option<Availability> {
@@ -29,31 +29,14 @@ pub fn of(service: &APIService) -> Option<Availability> {
 }
 
 fn describe(condition: &APIServiceCondition, availability: &mut Availability) {
-    static CHECK: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"response from https://(?<address>[^/ ]+)\S*: (?:bad status from \S+: (?<status>\d+)|Get "?\S+: (?<reason>.*))"#;
-        Regex::new(pattern).expect("the pattern is valid")
-    });
     let message = condition.message.as_deref().unwrap_or_default();
-    let whole = |symptom| Reason {
-        symptom,
-        text: message.chars().take(200).collect(),
-    };
-    let check = CHECK.captures(message);
-    availability.address = check.as_ref().and_then(|it| it["address"].parse().ok());
-    let part = |name| Some(check.as_ref()?.name(name)?.as_str());
-    availability.failure = Some(match (part("status"), part("reason")) {
-        (Some(status), _) => Reason {
-            symptom: Symptom::BadAnswer,
-            text: format!("bad status {status}"),
-        },
-        (_, Some(reason)) => read_reason(reason),
-        _ => whole(match condition.reason.as_deref() {
-            Some("ServiceNotFound") => Symptom::ServiceMissing,
-            Some("ServicePortError") => Symptom::PortMissing,
-            Some("MissingEndpoints" | "EndpointsNotFound") => Symptom::NoEndpoints,
-            _ => read_reason(message).symptom,
-        }),
+    let (address, reason) = of_check(message).unwrap_or_else(|| {
+        let symptom = condition.reason.as_deref().and_then(of_condition);
+        let symptom = symptom.unwrap_or_else(|| read_reason(message).symptom);
+        let text = message.chars().take(200).collect();
+        (None, Reason { symptom, text })
     });
+    (availability.address, availability.failure) = (address, Some(reason));
 }
 
 #[cfg(test)]
@@ -61,6 +44,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::Symptom;
 
     #[test]
     fn each_reason_gives_its_symptom() {
@@ -91,7 +75,7 @@ mod tests {
                 "service/a is not present".into(),
                 Symptom::ServiceMissing,
             ),
-            ("Novel", String::new(), Symptom::Other),
+            ("Novel", "so far unheard of".into(), Symptom::Other),
         ] {
             let condition = json!({"type": "Available", "status": "False", "reason": reason, "message": message});
             let service = json!({"metadata": {}, "status": {"conditions": [condition]}});

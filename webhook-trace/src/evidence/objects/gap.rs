@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, fmt};
 
-use crate::evidence::api::Unread;
+use crate::{evidence::api::Unread, model::WebhookKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
@@ -27,7 +27,30 @@ pub struct Gap {
     pub backend: Option<String>,
 }
 
+impl From<&WebhookKind> for Part {
+    fn from(kind: &WebhookKind) -> Self {
+        match kind {
+            WebhookKind::Mutating => Self::Mutating,
+            WebhookKind::Validating => Self::Validating,
+            WebhookKind::ApiService => Self::ApiServices,
+            _ => Self::Conversions,
+        }
+    }
+}
+
 impl Gap {
+    pub fn new(part: Part, why: Unread) -> Self {
+        let backend = None;
+        Self { part, why, backend }
+    }
+
+    pub fn is_of_definitions(&self) -> bool {
+        matches!(
+            self.part,
+            Part::Mutating | Part::Validating | Part::ApiServices | Part::Conversions
+        )
+    }
+
     /// No second try would help.
     pub fn is_forbidden(&self) -> bool {
         self.why == Unread::Forbidden
@@ -54,10 +77,6 @@ impl fmt::Display for Gap {
 }
 
 pub fn note<T>(gaps: &mut Vec<Gap>, part: Part, read: Result<T, impl Borrow<Unread>>) -> Option<T> {
-    let gap = |why: &Unread| Gap {
-        part,
-        why: why.clone(),
-        backend: None,
-    };
-    read.inspect_err(|why| gaps.push(gap(why.borrow()))).ok()
+    read.inspect_err(|why| gaps.push(Gap::new(part, why.borrow().clone())))
+        .ok()
 }

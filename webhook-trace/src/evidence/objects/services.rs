@@ -1,194 +1,113 @@
-//! What stands behind each backend: its Service, endpoints, pods and NetworkPolicies.
+//! What stands behind a backend: its Service, endpoints and pods.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt::Debug,
-    net::IpAddr,
-};
+use std::{collections::BTreeSet, net::IpAddr};
 
-use futures::{StreamExt, future::join_all, join, stream};
+use futures::{future::try_join_all, join};
 use k8s_openapi::api::{
     core::v1::{Pod, Service},
     discovery::v1::EndpointSlice,
-    networking::v1::NetworkPolicy,
 };
-use kube::{Resource, api::ListParams};
-use serde::de::DeserializeOwned;
 
 use super::{
-    AT_ONCE,
     gap::{Gap, Part, note},
     reduce,
 };
 use crate::{
-    cluster::{
-        Index,
-        index::{self, Resolved},
-        reference::Reference,
-    },
-    evidence::api::{Api, Unread},
-    model::{BackendEvidence, Destination, KnownFrom, PodFacts, ServiceLookup, WebhookSpec},
+    cluster::index::{self, Resolved, SERVICE_NAME_LABEL, is_label},
+    evidence::api::{Api, List, Unread},
+    model::{BackendEvidence, Destination, Labels, PodFacts, ServiceLookup},
 };
 
-/// For more namespaces than this, one list of the whole cluster is cheaper.
-const FEW: usize = 8;
 const MOST_PODS: u32 = 500;
+const MOST_PODS_BY_NAME: usize = 16;
 
-type ByNamespace<K> = BTreeMap<String, Result<Vec<K>, Unread>>;
-
-async fn by_namespace<K>(
-    api: &Api,
-    namespaces: &BTreeSet<&str>,
-    which: &ListParams,
-) -> ByNamespace<K>
-where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
-{
-    if namespaces.len() <= FEW {
-        let read = async |&namespace: &&str| {
-            (namespace.to_owned(), api.list(Some(namespace), which).await)
-        };
-        return join_all(namespaces.iter().map(read))
-            .await
-            .into_iter()
-            .collect();
+/// Host names are left unresolved: a laptop's DNS is not the cluster's.
+pub async fn read(api: &Api, mut facts: BackendEvidence) -> (BackendEvidence, Vec<Gap>) {
+    let mut gaps = Vec::new();
+    match facts.backend.destination.clone() {
+        Destination::Service {
+            namespace,
+            name,
+            port,
+        } if is_label(&namespace) && is_label(&name) => {
+            add_service(api, (&namespace, &name, port), &mut facts, &mut gaps).await;
+        }
+        Destination::Service { .. } => facts.service = ServiceLookup::Missing,
+        Destination::Url { host, port } => {
+            facts.backend.endpoints = index::host_endpoints(&host, port, &Resolved::new());
+        }
+        Destination::Target { .. } => {}
     }
-    let all = api.list::<K>(None, which).await;
-    let share = |&namespace: &&str| {
-        let is_there = |object: &&K| object.meta().namespace.as_deref() == Some(namespace);
-        let objects = all
-            .as_ref()
-            .map(|all| all.iter().filter(is_there).cloned().collect());
-        (namespace.to_owned(), objects.map_err(Unread::clone))
-    };
-    namespaces.iter().map(share).collect()
+    (facts, gaps)
 }
 
-fn all<K>(lists: &ByNamespace<K>) -> impl Iterator<Item = &K> {
-    lists.values().flatten().flatten()
-}
-
-pub async fn read(
+async fn add_service(
     api: &Api,
-    specs: &[(Reference, WebhookSpec)],
-) -> (Vec<BackendEvidence>, Vec<Gap>) {
-    let references = || specs.iter().map(|(reference, _)| reference);
-    let mut named = index::named_services(references());
-    named.retain(|(namespace, name)| {
-        references().any(|reference| matches!(&reference.destination, Destination::Service { namespace: a, name: b, .. } if a == namespace && b == name))
-    });
-    let namespaces = named
-        .iter()
-        .map(|(namespace, _)| namespace.as_str())
-        .collect();
-    let (any, theirs) = (
-        ListParams::default(),
-        ListParams::default().labels(&index::slice_selector(&named)),
+    (namespace, name, port): (&str, &str, u16),
+    facts: &mut BackendEvidence,
+    gaps: &mut Vec<Gap>,
+) {
+    let theirs = format!("{SERVICE_NAME_LABEL}={name}");
+    let (services, slices) = join!(
+        api.list(
+            List::of::<Service>(Some(namespace)).named(name),
+            Service::clone
+        ),
+        api.list(
+            List::of::<EndpointSlice>(Some(namespace)).labels(&theirs),
+            EndpointSlice::clone
+        ),
     );
-    let (services, slices, policies) = join!(
-        by_namespace::<Service>(api, &namespaces, &any),
-        by_namespace::<EndpointSlice>(api, &namespaces, &theirs),
-        by_namespace::<NetworkPolicy>(api, &namespaces, &any),
+    let (services, slices) = (
+        note(gaps, Part::Service, services),
+        note(gaps, Part::EndpointSlices, slices),
     );
-    let index = Index::build(references(), all(&services), all(&slices), &Resolved::new());
-
-    let backends = index.backends.into_iter().map(async |backend| {
-        let mut facts = BackendEvidence::new(backend, KnownFrom::Configuration);
-        let destination = facts.backend.destination.clone();
-        let own = specs
-            .iter()
-            .filter(|(reference, _)| reference.destination == destination);
-        facts.specs = own.map(|(_, spec)| spec.clone()).collect();
-        let Destination::Service {
-            namespace, name, ..
-        } = &destination
-        else {
-            return (facts, Vec::new());
-        };
-        // No Service can have a name that `named_services` left out.
-        let Some(services) = services.get(namespace) else {
-            facts.service = ServiceLookup::Missing;
-            return (facts, Vec::new());
-        };
-        let mut gaps = Vec::new();
-        let services = note(&mut gaps, Part::Service, services.as_ref());
-        let endpoints_known =
-            note(&mut gaps, Part::EndpointSlices, slices[namespace].as_ref()).is_some();
-        let policies = note(&mut gaps, Part::Policies, policies[namespace].as_ref());
-        facts.policies = policies.map(|policies| policies.iter().map(reduce::policy).collect());
-        match services.map(|services| {
-            services
-                .iter()
-                .find(|service| service.metadata.name.as_ref() == Some(name))
-        }) {
-            None => {}
-            Some(None) => facts.service = ServiceLookup::Missing,
-            Some(Some(service)) => {
-                // The API server dials the first family only.
-                let primary = service
-                    .spec
-                    .as_ref()
-                    .and_then(|spec| spec.cluster_ip.as_ref()?.parse::<IpAddr>().ok());
-                let endpoints = &mut facts.backend.endpoints;
-                endpoints.retain(|endpoint| {
-                    primary.is_none_or(|ip| ip.is_ipv4() == endpoint.address.is_ipv4())
-                });
-                facts.service = ServiceLookup::Found(reduce::service(service, endpoints_known));
-                let pods = pods(api, namespace, &facts).await;
-                facts.pods = note(&mut gaps, Part::Pods, pods);
-            }
-        }
-        for gap in &mut gaps {
-            facts.blind_spots.push(gap.to_string());
-            gap.backend = Some(facts.backend.name.clone());
-        }
-        (facts, gaps)
-    });
-    let (backends, gaps): (_, Vec<_>) = stream::iter(backends).buffered(AT_ONCE).unzip().await;
-    (backends, gaps.concat())
+    let service = match services.as_deref() {
+        None => return,
+        Some([]) => return facts.service = ServiceLookup::Missing,
+        Some([service, ..]) => service,
+    };
+    let (backend, known) = (
+        &mut facts.backend,
+        slices.iter().flatten().collect::<Vec<_>>(),
+    );
+    index::add_service(backend, service, port, &known, &Resolved::new());
+    // The API server dials the first family only.
+    let primary = service.spec.as_ref().and_then(|it| it.cluster_ip.as_ref());
+    if let Some(ip) = primary.and_then(|ip| ip.parse::<IpAddr>().ok()) {
+        backend
+            .endpoints
+            .retain(|at| at.address.is_ipv4() == ip.is_ipv4());
+    }
+    let service = reduce::service(service, slices.is_some());
+    let named = backend.endpoints.iter().filter_map(|at| at.pod.as_deref());
+    let pods = pods(api, namespace, &service.selector, named.collect()).await;
+    facts.pods = note(gaps, Part::Pods, pods);
+    facts.service = ServiceLookup::Found(service);
 }
 
 /// Those that the Service selects, and any other that is an endpoint.
 async fn pods(
     api: &Api,
     namespace: &str,
-    facts: &BackendEvidence,
+    selector: &Labels,
+    mut endpoints: BTreeSet<&str>,
 ) -> Result<Vec<PodFacts>, Unread> {
-    let mut pods = Vec::new();
-    if let ServiceLookup::Found(service) = &facts.service
-        && !service.selector.is_empty()
-    {
-        let selector = service.selector.clone().into_iter().collect();
-        let selected = ListParams::default()
-            .labels_from(&selector)
-            .limit(MOST_PODS);
-        pods.extend(
-            api.list::<Pod>(Some(namespace), &selected)
-                .await?
-                .iter()
-                .map(reduce::pod),
-        );
+    let (mut pods, all) = (Vec::new(), || List::of::<Pod>(Some(namespace)));
+    if !selector.is_empty() {
+        let selector = kube::core::Selector::from_iter(selector.clone()).to_string();
+        let selected = all().labels(&selector).page_size(MOST_PODS);
+        pods = api.page(&selected, reduce::pod).await?.items;
     }
-    let mut others: BTreeSet<_> = facts
-        .backend
-        .endpoints
-        .iter()
-        .filter_map(|endpoint| endpoint.pod.as_deref())
-        .collect();
-    others.retain(|name| !pods.iter().any(|pod| pod.name == *name));
-    if others.len() > AT_ONCE {
+    endpoints.retain(|name| !pods.iter().any(|pod| pod.name == *name));
+    if endpoints.len() > MOST_PODS_BY_NAME {
         return Err(Unread::Failed(
             "there are too many to read one by one".to_owned(),
         ));
     }
-    for pod in join_all(
-        others
-            .iter()
-            .map(|name| api.get::<Pod>(Some(namespace), name)),
-    )
-    .await
-    {
-        pods.extend(pod?.as_ref().map(reduce::pod));
-    }
+    let others = endpoints
+        .iter()
+        .map(|name| api.list(all().named(name), reduce::pod));
+    pods.extend(try_join_all(others).await?.concat());
     Ok(pods)
 }

@@ -1,28 +1,43 @@
 //! Every webhook of the cluster, from the four kinds of object that define one.
 
-use std::{collections::HashMap, fmt::Debug};
+use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::{
     ByteString,
     api::admissionregistration::v1::{
         MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
     },
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+        CustomResourceConversion, CustomResourceDefinition,
+    },
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::{Resource, api::ListParams};
-use serde::de::DeserializeOwned;
+use kube::Resource;
+use serde::Deserialize;
 
 use crate::{
-    cluster::reference::{Reference, References},
-    evidence::api::{Api, Unread},
-    model::{CaBundle, WebhookSpec},
+    cluster::{
+        index::bare_backend,
+        reference::{Reference, References},
+    },
+    evidence::api::{Api, List, Unread},
+    model::{BackendEvidence, CaBundle, KnownFrom, WebhookKind, WebhookSpec},
 };
 
-pub trait Defines:
-    References + Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug
-{
+/// All but CRDs, which can take a hundred megabytes.
+pub const SMALL_KINDS: [WebhookKind; 3] = [
+    WebhookKind::Mutating,
+    WebhookKind::Validating,
+    WebhookKind::ApiService,
+];
+/// One CRD can take a megabyte.
+const CRDS_ON_A_PAGE: u32 = 20;
+
+/// One webhook: where it is served, and what it gates.
+pub type Defined = (Reference, WebhookSpec);
+
+pub trait Defines: References + Resource {
     /// Fills in what this kind of object says of one of its webhooks.
     fn describe(&self, spec: &mut WebhookSpec);
 }
@@ -84,12 +99,54 @@ impl Defines for CustomResourceDefinition {
     }
 }
 
-pub async fn read<K: Defines>(api: &Api) -> Result<Vec<(Reference, WebhookSpec)>, Unread> {
-    let objects = api.list::<K>(None, &ListParams::default()).await?;
-    Ok(objects.iter().flat_map(of).collect())
+/// A CRD without its schemas, which are nearly all of it.
+#[derive(Deserialize)]
+struct Definition {
+    metadata: ObjectMeta,
+    spec: DefinitionSpec,
 }
 
-pub fn of<K: Defines>(object: &K) -> Vec<(Reference, WebhookSpec)> {
+#[derive(Deserialize)]
+struct DefinitionSpec {
+    conversion: Option<CustomResourceConversion>,
+}
+
+fn of_definition(definition: &Definition) -> Vec<Defined> {
+    let mut whole = CustomResourceDefinition::default();
+    whole.metadata.clone_from(&definition.metadata);
+    whole
+        .spec
+        .conversion
+        .clone_from(&definition.spec.conversion);
+    of(&whole)
+}
+
+/// The objects that define this kind of webhook.
+pub fn list(kind: &WebhookKind) -> List {
+    match kind {
+        WebhookKind::Mutating => List::of::<MutatingWebhookConfiguration>(None),
+        WebhookKind::Validating => List::of::<ValidatingWebhookConfiguration>(None),
+        WebhookKind::ApiService => List::of::<APIService>(None).page_size(1000),
+        _ => List::of::<CustomResourceDefinition>(None).page_size(CRDS_ON_A_PAGE),
+    }
+}
+
+pub async fn read(
+    api: &Api,
+    kind: &WebhookKind,
+    name: Option<&str>,
+) -> Result<Vec<Defined>, Unread> {
+    let list = name.into_iter().fold(list(kind), List::named);
+    let objects = match kind {
+        WebhookKind::Mutating => api.list(list, of::<MutatingWebhookConfiguration>).await,
+        WebhookKind::Validating => api.list(list, of::<ValidatingWebhookConfiguration>).await,
+        WebhookKind::ApiService => api.list(list, of::<APIService>).await,
+        _ => api.list(list, of_definition).await,
+    };
+    Ok(objects?.into_iter().flatten().collect())
+}
+
+pub fn of<K: Defines>(object: &K) -> Vec<Defined> {
     let specs = object.references().into_iter().map(|reference| {
         let mut spec = WebhookSpec {
             webhook: reference.webhook.clone(),
@@ -111,25 +168,36 @@ pub fn of<K: Defines>(object: &K) -> Vec<(Reference, WebhookSpec)> {
     specs.collect()
 }
 
-pub fn mark_namesakes(specs: &mut [(Reference, WebhookSpec)]) {
-    let mut destinations = HashMap::<_, Vec<_>>::new();
-    for (reference, _) in &*specs {
-        let key = (
-            reference.webhook.kind.clone(),
-            reference.webhook.name.clone(),
-        );
-        destinations
-            .entry(key)
+/// Groups webhooks into backends, of which nothing else is known yet.
+pub fn backends<'a>(all: impl Iterator<Item = &'a Defined>) -> Vec<BackendEvidence> {
+    let (mut served, mut named) = (BTreeMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    let key = |it: &'a Reference| (&it.webhook.kind, &it.webhook.name);
+    for defined @ (reference, _) in all {
+        served
+            .entry(&reference.destination)
             .or_default()
-            .push(reference.destination.clone());
+            .push(defined);
+        named
+            .entry(key(reference))
+            .or_default()
+            .push(&reference.destination);
     }
-    for (reference, spec) in specs {
-        let key = (
-            reference.webhook.kind.clone(),
-            reference.webhook.name.clone(),
-        );
-        spec.shares_name = destinations[&key]
+    let backends = served.into_iter().map(|(destination, own)| {
+        let references = own
             .iter()
-            .any(|other| *other != reference.destination);
-    }
+            .map(|(reference, _)| reference)
+            .collect::<Vec<_>>();
+        let specs = own.iter().map(|(reference, spec)| WebhookSpec {
+            shares_name: named[&key(reference)].iter().any(|it| *it != destination),
+            ..spec.clone()
+        });
+        BackendEvidence {
+            specs: specs.collect(),
+            ..BackendEvidence::new(
+                bare_backend(destination, &references),
+                KnownFrom::Configuration,
+            )
+        }
+    });
+    backends.collect()
 }

@@ -1,70 +1,102 @@
-//! What is the same for every backend: the API servers, and what webhooks depend on.
+//! What backends have in common: the API servers, nodes, namespaces and the network.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{future::join_all, join};
-use k8s_openapi::api::{core::v1::Pod, discovery::v1::EndpointSlice};
-use kube::api::ListParams;
+use k8s_openapi::api::{
+    core::v1::{Namespace, Node, Pod},
+    discovery::v1::EndpointSlice,
+    networking::v1::NetworkPolicy,
+};
 
 use super::{
     gap::{Gap, Part, note},
     reduce,
 };
 use crate::{
-    evidence::{agents::TUNNEL_LABELS, api::Api},
-    model::ClusterFacts,
+    evidence::api::{Api, List, Metadata, Unread},
+    model::{ClusterFacts, Labels, PodFacts, PolicyFacts},
 };
 
+/// On GKE the first, on AKS the second.
+const TUNNEL_LABELS: [&str; 2] = ["k8s-app=konnectivity-agent", "app=konnectivity-agent"];
 /// How the common network plugins label their node pods.
 const NETWORK_LABELS: [&str; 2] = [
     "k8s-app in (aws-node,azure-cns,calico-node,canal,cilium,flannel,kindnet,kube-router,netd)",
     "app in (antrea,flannel,kindnet,kube-flannel,kube-ovn-cni,multus,ovnkube-node,weave-net)",
 ];
 
-pub async fn read(api: &Api) -> (ClusterFacts, Vec<Gap>) {
-    let pods = async |namespace, labels, limit| {
-        api.list::<Pod>(
-            namespace,
-            &ListParams::default().labels(labels).limit(limit),
-        )
-        .await
-    };
-    let system = Some("kube-system");
-    let own = ListParams::default().labels("kubernetes.io/service-name=kubernetes");
-    let (slices, api_servers, tunnels, network, version) = join!(
-        api.list::<EndpointSlice>(Some("default"), &own),
-        pods(system, "component=kube-apiserver", 10),
-        join_all(TUNNEL_LABELS.map(|labels| pods(system, labels, 100))),
-        join_all(NETWORK_LABELS.map(|labels| pods(None, labels, 1))),
+pub async fn callers(api: &Api) -> (ClusterFacts, Vec<Gap>) {
+    let system = |labels| List::of::<Pod>(Some("kube-system")).labels(labels).cached();
+    let own = List::of::<EndpointSlice>(Some("default"));
+    let own = own.labels("kubernetes.io/service-name=kubernetes");
+    let settings = |pod: &Pod| (reduce::proxy(pod), reduce::aggregator_routing(pod));
+    let (slices, api_servers, tunnels, version) = join!(
+        api.list(own, |slice: &EndpointSlice| slice.endpoints.clone()),
+        api.list(system("component=kube-apiserver"), settings),
+        join_all(TUNNEL_LABELS.map(|labels| api.list(system(labels), reduce::pod))),
         api.version(),
     );
     let mut gaps = Vec::new();
     let slices = note(&mut gaps, Part::ApiServers, slices).unwrap_or_default();
-    let addresses = slices
-        .iter()
-        .flat_map(|slice| &slice.endpoints)
-        .flat_map(|endpoint| &endpoint.addresses);
-    let api_servers = note(&mut gaps, Part::SystemPods, api_servers);
+    let addresses = slices.iter().flatten().flat_map(|it| &it.addresses);
+    let api_servers = note(&mut gaps, Part::SystemPods, api_servers).unwrap_or_default();
     let tunnels = || tunnels.iter().flatten().flatten();
     let cluster = ClusterFacts {
-        api_servers: addresses
-            .filter_map(|address| address.parse().ok())
-            .collect(),
-        proxy: api_servers.iter().flatten().find_map(reduce::proxy),
-        aggregator_routing: api_servers
-            .iter()
-            .flatten()
-            .find_map(reduce::aggregator_routing),
-        tunnel_nodes: tunnels()
-            .filter_map(|pod| pod.spec.as_ref()?.node_name.clone())
-            .collect(),
-        tunnel_pod: tunnels().next().map(reduce::pod),
+        api_servers: addresses.filter_map(|it| it.parse().ok()).collect(),
+        proxy: api_servers.iter().find_map(|(proxy, _)| proxy.clone()),
+        aggregator_routing: api_servers.iter().find_map(|(_, routing)| *routing),
+        tunnel_nodes: tunnels().filter_map(|pod| pod.node.clone()).collect(),
+        tunnel_pod: tunnels().next().cloned(),
         version: version.ok(),
-        network_pods: network
-            .iter()
-            .flatten()
-            .flatten()
-            .map(reduce::pod)
-            .collect(),
         ..ClusterFacts::default()
     };
     (cluster, gaps)
+}
+
+/// One of each plugin that is recognised.
+pub async fn network_pods(api: &Api) -> Vec<PodFacts> {
+    let pages = NETWORK_LABELS.map(async |labels| {
+        let one = List::of::<Pod>(None).labels(labels).page_size(1);
+        api.page(&one, reduce::pod).await
+    });
+    let pages = join_all(pages).await.into_iter().flatten();
+    pages.flat_map(|page| page.items).collect()
+}
+
+pub async fn policies(api: &Api, namespace: &str) -> Result<Vec<PolicyFacts>, Unread> {
+    api.list(List::of::<NetworkPolicy>(Some(namespace)), reduce::policy)
+        .await
+}
+
+/// A node that does not exist is not.
+pub async fn is_node_ready(api: &Api, name: &str) -> Result<bool, Unread> {
+    let is_ready = |node: &Node| {
+        let mut conditions = node.status.iter().flat_map(|it| &it.conditions).flatten();
+        !conditions.any(|it| it.type_ == "Ready" && it.status != "True")
+    };
+    Ok(api
+        .list(List::of::<Node>(None).named(name), is_ready)
+        .await?
+        == [true])
+}
+
+pub async fn namespaces(
+    api: &Api,
+    names: BTreeSet<String>,
+) -> Result<BTreeMap<String, Labels>, Unread> {
+    let selector = format!(
+        "kubernetes.io/metadata.name in ({})",
+        Vec::from_iter(names).join(",")
+    );
+    let list = List::of::<Namespace>(None)
+        .labels(&selector)
+        .metadata_only();
+    let labelled = |Metadata { metadata }: &_| {
+        (
+            metadata.name.clone().unwrap_or_default(),
+            metadata.labels.clone().unwrap_or_default(),
+        )
+    };
+    Ok(api.list(list, labelled).await?.into_iter().collect())
 }

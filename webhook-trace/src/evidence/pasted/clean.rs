@@ -8,21 +8,15 @@ pub(super) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("patterns are constant, and tested")
 }
 
-/// Reads UTF-8, or the UTF-16 that PowerShell's `>` writes.
-pub fn decode(bytes: &[u8]) -> String {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
+/// A space in `source` stands for any spaces, line breaks and quotes.
+pub(super) fn worded(source: &str) -> Regex {
+    pattern(&source.replace(' ', r#"[\s\\"'`“”]+"#))
 }
 
 /// Removes escapes, colours, links and the prefixes of lines.
 pub(super) fn clean(text: &str) -> String {
     static ESCAPE: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"\\+(?:[nrt]|u[0-9a-fA-F]{4}|x1[bB]|033)|&#?[a-z0-9]{2,4};"));
+        LazyLock::new(|| pattern(r"\\+(?:[nrt]|u[0-9a-fA-F]{4}|x1[bB]|033)"));
     static COLOUR: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(?:\x1b|\^\[|␛|\x{fffd})\[[0-9;?]*[A-Za-z]|\[[0-9;]{1,12}m"));
     static LINK: LazyLock<Regex> = LazyLock::new(|| {
@@ -32,21 +26,51 @@ pub(super) fn clean(text: &str) -> String {
     static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"(?m)^(?:\[?[0-9]{4}-[0-9-]{5}[T ][0-9:.]+Z?\]?)?(?:[ \t]*(?:[│┃|#>]|â”‚))*")
     });
-    let text = ESCAPE.replace_all(text, |found: &Captures| unescape(&found[0]));
+    let text = text.replace('\0', "");
+    let text = ESCAPE.replace_all(&text, |found: &Captures| unescape(&found[0]));
+    let text = html_escape::decode_html_entities(&text).replace('\u{a0}', " ");
     let text = COLOUR.replace_all(&text, "");
-    let text = LINK.replace_all(&text, "$1$2");
+    let text = LINK
+        .replace_all(&text, "$1$2")
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     PREFIX
-        .replace_all(&text.replace('\r', "\n"), "")
+        .replace_all(&without_log_prefixes(&text), "")
         .into_owned()
+}
+
+/// Takes from each line what a logger also put before the line above, such as a time and a name.
+fn without_log_prefixes(text: &str) -> String {
+    const LONGEST: usize = 160;
+    static MESSAGE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"[Ff]ail|conversion|admission|couldn|unable|endpoint|service/|the server|http|tls:|x509|dial ",
+        )
+    });
+    static MARK: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]:[0-9]{2}|[\]│┃|>]"));
+    let (mut bare, mut above) = (String::with_capacity(text.len()), "");
+    for line in text.split_inclusive('\n') {
+        let is_alike = |(a, b): &(u8, u8)| a == b || (a.is_ascii_digit() && b.is_ascii_digit());
+        let shared = line
+            .bytes()
+            .zip(above.bytes())
+            .take(LONGEST)
+            .take_while(is_alike);
+        let shared = &line[..line.floor_char_boundary(shared.count())];
+        let shared = &shared[..MESSAGE.find(shared).map_or(shared.len(), |it| it.start())];
+        let prefix = shared
+            .rfind(' ')
+            .filter(|&end| MARK.is_match(&shared[..end]));
+        bare.push_str(&line[prefix.unwrap_or(0)..]);
+        above = line;
+    }
+    bare
 }
 
 fn unescape(escape: &str) -> String {
     let character = match escape.trim_start_matches('\\') {
         "n" | "r" => '\n',
         "x1b" | "x1B" | "033" => '\x1b',
-        "&quot;" | "&#34;" | "&#x22;" => '"',
-        "&gt;" | "&#62;" => '>',
-        "&lt;" | "&#60;" => '<',
         other => {
             let code = other
                 .strip_prefix('u')

@@ -1,22 +1,38 @@
-//! Finds failed webhook calls in text, as people really have it.
+//! Finds failed calls in text, as people really have it.
 
+pub mod api_services;
+mod calls;
 mod clean;
+mod phrases;
 mod reason;
+mod subject;
 #[cfg(test)]
 mod tests;
+mod unnamed;
 
-use std::sync::LazyLock;
+use std::{collections::HashMap, sync::LazyLock};
 
-use regex::{Captures, Regex};
+use regex::Regex;
 
 use self::clean::{Squeezed, clean, pattern};
-pub use self::{clean::decode, reason::read as read_reason};
-use crate::model::{Backend, Destination, PastedError, Subject, Webhook, WebhookKind};
+pub use self::{
+    reason::read as read_reason,
+    subject::{about, backend_of, names, names_none},
+};
+use crate::model::{PastedError, Symptom};
 
 pub const LARGEST_INPUT: usize = 16 << 20;
-const MOST_ERRORS: usize = 64;
-/// More squeezed bytes than any reason has.
-const LONGEST_REASON: usize = 700;
+pub const MOST_ERRORS: usize = 64;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Pasted {
+    /// One for each webhook and symptom, in the order of the text.
+    pub errors: Vec<PastedError>,
+    /// How many were left out because later calls got further, as during an install.
+    pub overtaken: usize,
+    /// How many were left out because of [`MOST_ERRORS`].
+    pub past_limit: usize,
+}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NoError {
@@ -26,135 +42,104 @@ pub enum NoError {
     )]
     Denied(String),
     #[error(
+        "the webhook {0} was not called: it declares side effects, so the API server refuses dry \
+         runs. Its configuration needs sideEffects: None or NoneOnDryRun"
+    )]
+    NoDryRun(String),
+    #[error(
+        "the ValidatingAdmissionPolicy {0} denied the request. That is no webhook, and no call failed"
+    )]
+    Policy(String),
+    #[error(
+        "the text says that the API server itself could not be reached, so no webhook was called"
+    )]
+    ApiServer,
+    #[error(
         "the text has no failed webhook call. Paste the whole error, with its `failed calling \
          webhook \"NAME\"` or `conversion webhook for`, or run `webhook-trace why NAME`"
     )]
     NotFound,
 }
 
-/// Returns one error for each webhook and symptom, in the order of the text.
-pub fn parse(bytes: &[u8]) -> Result<Vec<PastedError>, NoError> {
-    static HEAD: LazyLock<Regex> = LazyLock::new(|| {
+pub fn parse(bytes: &[u8]) -> Result<Pasted, NoError> {
+    let text = clean(&encoding_rs::UTF_8.decode(bytes).0);
+    let squeezed = Squeezed::new(&text).text;
+    let mut pasted = sift(calls::named(&text, &squeezed).chain(api_services::find(&text)));
+    if pasted.errors.is_empty() {
+        // A denial's message may quote any error of the webhook's own.
+        no_call(&squeezed).map_or(Ok(()), Err)?;
+        pasted = unnamed::find(&text, &squeezed)
+            .map(sift)
+            .find(|it| !it.errors.is_empty())
+            .ok_or(NoError::NotFound)?;
+    }
+    Ok(pasted)
+}
+
+fn no_call(squeezed: &str) -> Option<NoError> {
+    static NO_CALL: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
-            r"(?:[Ff]ailedcalling(?:admission)?webhook(?<name>[A-Za-z0-9][A-Za-z0-9._-]*):",
-            r"|conversionwebhookfor(?<group>[a-z0-9][a-z0-9.-]*)/[a-z0-9]+,Kind=(?<kind>[A-Za-z0-9]+?)failed:)",
-            r"(?:failedtocallwebhook:)?",
-            r"(?:Post<?https://(?<host>\[[0-9a-f:]+\]|[A-Za-z0-9<*][A-Za-z0-9<>*._-]*)(?::(?<port>[0-9]{1,5}))?[^:]*:)?",
+            r"admissionwebhook(?<denied>[A-Za-z0-9._-]+?)deniedtherequest",
+            r"|admissionwebhook(?<dry>[A-Za-z0-9._-]+?)doesnotsupportdryrun",
+            r"|ValidatingAdmissionPolicy(?<policy>[a-z0-9.-]+?)withbinding",
+            r"|Unabletoconnecttotheserver|Theconnectiontotheserver|Kubernetesclusterunreachable",
         ))
     });
-    static DENIAL: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"admissionwebhook([A-Za-z0-9._-]+?)deniedtherequest"));
-
-    let cleaned = clean(&decode(bytes));
-    let squeezed = Squeezed::new(&cleaned).text;
-    let mut errors = Vec::<PastedError>::new();
-    // Walks along with the matches, so that a long log is read once.
-    let (mut rest, mut rest_at) = (cleaned.as_str(), 0);
-    for head in HEAD.captures_iter(&squeezed) {
-        let end = head.get_match().end();
-        (rest, rest_at) = (clean::skip(rest, end - rest_at), end);
-        let reason = &rest[..rest.len() - clean::skip(rest, LONGEST_REASON).len()];
-        let error = error(&head, reason);
-        let is_same = |other: &PastedError| {
-            (&other.subject, &other.host, other.reason.symptom)
-                == (&error.subject, &error.host, error.reason.symptom)
-        };
-        if !errors.iter().any(is_same) {
-            errors.push(error);
-        }
-        if errors.len() == MOST_ERRORS {
-            break;
-        }
-    }
-    if !errors.is_empty() {
-        return Ok(errors);
-    }
-    Err(DENIAL
-        .captures(&squeezed)
-        .map_or(NoError::NotFound, |denial| {
-            NoError::Denied(denial[1].to_owned())
-        }))
+    let found = NO_CALL.captures(squeezed)?;
+    let part = |name| found.name(name).map(|it| it.as_str().to_owned());
+    let named = (part("denied").map(NoError::Denied))
+        .or(part("dry").map(NoError::NoDryRun))
+        .or(part("policy").map(NoError::Policy));
+    named.or(Some(NoError::ApiServer))
 }
 
-fn error(head: &Captures, reason: &str) -> PastedError {
-    let part = |name| head.name(name).map(|part| part.as_str().to_owned());
-    let subject = match part("name") {
-        Some(webhook) => Subject::Admission { webhook },
-        None => Subject::Conversion {
-            group: part("group").unwrap_or_default(),
-            kind: part("kind").unwrap_or_default(),
-        },
-    };
-    let number = part("port").and_then(|digits| digits.parse().ok());
-    let reason = reason::read(reason);
-    PastedError {
-        subject,
-        host: part("host").map(|host| {
-            (
-                host.trim_matches(['[', ']']).to_owned(),
-                number.unwrap_or(443),
-            )
-        }),
-        address: reason::address(&reason.text),
-        reason,
+/// Keeps the first of each kind of error, unless later calls got past it for good.
+fn sift(found: impl Iterator<Item = PastedError>) -> Pasted {
+    // For each callee, its errors with their first and last place in the text.
+    let mut callees = HashMap::<_, Vec<(usize, usize, PastedError)>>::new();
+    for (at, error) in found.enumerate() {
+        let own = callees
+            .entry((error.subject.clone(), error.host.clone()))
+            .or_default();
+        match own
+            .iter_mut()
+            .find(|it| it.2.reason.symptom == error.reason.symptom)
+        {
+            Some((_, last, _)) => *last = at,
+            None => own.push((at, at, error)),
+        }
+    }
+    let (mut kept, mut overtaken) = (Vec::new(), 0);
+    for own in callees.values() {
+        for (first, last, error) in own {
+            let is_overtaken = progress(error).is_some()
+                && own
+                    .iter()
+                    .any(|(next, _, it)| next > last && progress(it) > progress(error));
+            overtaken += usize::from(is_overtaken);
+            kept.extend((!is_overtaken).then_some((first, error)));
+        }
+    }
+    kept.sort_by_key(|(first, _)| *first);
+    Pasted {
+        past_limit: kept.len().saturating_sub(MOST_ERRORS),
+        errors: kept
+            .iter()
+            .take(MOST_ERRORS)
+            .map(|it| it.1.clone())
+            .collect(),
+        overtaken,
     }
 }
 
-/// The indices of the backends that `error` is about. Several configurations may use one
-/// webhook name, and then the URL tells them apart.
-pub fn about<'a>(error: &PastedError, backends: impl Iterator<Item = &'a Backend>) -> Vec<usize> {
-    let is_subject = |webhook: &Webhook| match &error.subject {
-        Subject::Admission { webhook: name } => webhook.name == *name,
-        Subject::Conversion { group, .. } => {
-            webhook.kind == WebhookKind::Conversion
-                && webhook
-                    .name
-                    .split_once('.')
-                    .is_some_and(|(_, rest)| rest == group)
-        }
-    };
-    let destination = destination(error);
-    let score = |backend: &Backend| {
-        let by_name = backend.webhooks.iter().any(is_subject);
-        2 * u8::from(by_name) + u8::from(Some(&backend.destination) == destination.as_ref())
-    };
-    let scores: Vec<_> = backends.map(score).collect();
-    let best = scores.iter().copied().max().filter(|&best| best > 0);
-    (0..scores.len())
-        .filter(|&index| Some(scores[index]) == best)
-        .collect()
-}
-
-pub fn names(error: &PastedError, name: &str) -> bool {
-    matches!(&error.subject, Subject::Admission { webhook } if webhook == name)
-}
-
-fn destination(error: &PastedError) -> Option<Destination> {
-    let (host, port) = error.host.clone()?;
-    Some(match host.split('.').collect::<Vec<_>>()[..] {
-        [name, namespace, "svc"] => Destination::Service {
-            namespace: namespace.to_owned(),
-            name: name.to_owned(),
-            port,
-        },
-        _ => Destination::Url { host, port },
-    })
-}
-
-/// As much of a backend as the error alone tells.
-pub fn backend_of(error: &PastedError) -> Backend {
-    let destination = destination(error).unwrap_or_else(|| Destination::Target {
-        name: match &error.subject {
-            Subject::Admission { webhook } => webhook.clone(),
-            Subject::Conversion { group, kind } => format!("{kind}.{group}"),
-        },
-    });
-    Backend {
-        name: destination.backend_name(),
-        destination,
-        webhooks: Vec::new(),
-        timeout_seconds: 10,
-        service_addresses: Vec::new(),
-        endpoints: Vec::new(),
+/// How far the call got, for the errors that a webhook passes through as it starts.
+fn progress(error: &PastedError) -> Option<u8> {
+    match error.reason.symptom {
+        Symptom::ServiceMissing => Some(0),
+        Symptom::NoEndpoints => Some(1),
+        Symptom::Refused => Some(2),
+        symptom if symptom.is_certificate() => Some(3),
+        Symptom::BadAnswer => Some(4),
+        _ => None,
     }
 }

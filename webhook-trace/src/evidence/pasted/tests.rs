@@ -1,12 +1,17 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::Symptom;
+use crate::{
+    diagnose::{diagnose, tests::scene::Scene},
+    evidence::{Question, file},
+    model::{Diagnosis, FixStep},
+    report::text,
+};
 
 const REFUSED: &str = r#"Internal error occurred: failed calling webhook "mpod.kb.io": failed to call webhook: Post "https://hook.tyk.svc:443/mutate?timeout=10s": dial tcp 10.96.1.2:443: connect: connection refused"#;
 
 fn brief(text: impl AsRef<[u8]>) -> Vec<(String, Symptom)> {
-    let errors = parse(text.as_ref()).unwrap();
+    let errors = parse(text.as_ref()).unwrap().errors;
     let brief = |error: &PastedError| (backend_of(error).name, error.reason.symptom);
     errors.iter().map(brief).collect()
 }
@@ -39,6 +44,11 @@ fn reads_an_error_however_it_was_passed_on() {
         ),
         wrapped(REFUSED, 40, "> ").replace('\n', "\r\n"),
         wrapped(REFUSED, 70, "2026-01-05T10:00:00.1234567Z "),
+        wrapped(REFUSED, 30, "10:00:01.123 STDERR tofu: │ "),
+        wrapped(REFUSED, 30, "10:00:01.123 STDERR tofu: │ ").replace(' ', "\u{a0}"),
+        wrapped(REFUSED, 45, "[pod/installer-5f7d/helm] "),
+        wrapped(REFUSED, 60, "Dec 20 10:00:01 cp k3s[812]: "),
+        REFUSED.replace('"', "&#x22;").replace('/', "&sol;"),
         REFUSED
             .replace("failed to call webhook: ", "")
             .replace(&format!("\"{url}\""), url),
@@ -49,7 +59,10 @@ fn reads_an_error_however_it_was_passed_on() {
     let utf16 = format!("\u{feff}{REFUSED}");
     let utf16 = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for form in forms.map(String::into_bytes).into_iter().chain([utf16]) {
-        let (errors, shown) = (parse(&form), String::from_utf8_lossy(&form));
+        let (errors, shown) = (
+            parse(&form).map(|it| it.errors),
+            String::from_utf8_lossy(&form),
+        );
         let Ok([error]) = errors.as_deref() else {
             panic!("{errors:?} from {shown}");
         };
@@ -60,73 +73,130 @@ fn reads_an_error_however_it_was_passed_on() {
     }
 }
 
+/// With no cluster.
+fn diagnosis(text: &str) -> Diagnosis {
+    let errors = parse(text.as_bytes())
+        .unwrap_or_else(|why| panic!("{text}: {why}"))
+        .errors;
+    let mut evidence = Scene::new().no_agents().evidence;
+    (evidence.backends, evidence.cluster) = Default::default();
+    file::narrow(
+        &mut evidence,
+        &Question {
+            errors,
+            ..Question::default()
+        },
+    )
+    .unwrap();
+    diagnose(&evidence)
+}
+
+/// Each row of the table, as its text, its cause, and words that the answer must have.
+fn known() -> impl Iterator<Item = (String, &'static str, &'static str)> {
+    const POST: &str = r#"Post "https://hook.tyk.svc:443/mutate?timeout=10s":"#;
+    const NAMED: &str = r#"Internal error occurred: failed calling webhook "mpod.kb.io":"#;
+    let rows = include_str!("known.txt").lines();
+    rows.filter(|row| !row.is_empty() && !row.starts_with('#'))
+        .map(|row| {
+            let [cause, says, text] = row.splitn(3, '|').map(str::trim).collect::<Vec<_>>()[..]
+            else {
+                panic!("{row}");
+            };
+            let text = (text.replace("CALL", "NAMED failed to call webhook: POST"))
+                .replace("CONVERT", "conversion webhook for tyk.io/v1, Kind=Api")
+                .replace("NAMED", NAMED)
+                .replace("POST", POST);
+            (text, cause, says)
+        })
+}
+
 #[test]
-fn knows_each_way_in_which_go_says_that_a_call_failed() {
-    let (head, _) = REFUSED.split_once("dial tcp").unwrap();
-    for (reason, symptom) in [
-        ("context deadline exceeded", Symptom::Timeout),
-        (
-            "net/http: request canceled while waiting for connection (Client.Timeout exceeded \
-             while awaiting headers)",
-            Symptom::Timeout,
-        ),
-        ("dial tcp [fd00::1]:443: i/o timeout", Symptom::DialTimeout),
-        (
-            "dial tcp 10.1.0.2:9443: connect: no route to host",
-            Symptom::Unreachable,
-        ),
-        (
-            "dial tcp: lookup hook.example on 10.0.0.2:53: no such host",
-            Symptom::Unresolved,
-        ),
-        (
-            "proxyconnect tcp: dial tcp 10.0.0.1:3128: connect: connection refused",
-            Symptom::Proxy,
-        ),
-        ("Gateway Timeout", Symptom::Proxy),
-        ("No agent available", Symptom::NoTunnel),
-        ("Address is not allowed", Symptom::AddressNotAllowed),
-        (r#"service "hook" not found"#, Symptom::ServiceMissing),
-        (
-            r#"no endpoints available for service "hook""#,
-            Symptom::NoEndpoints,
-        ),
-        (
-            "read tcp 10.0.0.1:5000->10.1.0.2:9443: read: connection reset by peer",
-            Symptom::Cut,
-        ),
-        ("use of closed network connection", Symptom::Cut),
-        ("EOF", Symptom::Cut),
-        ("net/http: TLS handshake timeout", Symptom::TlsTimeout),
-        (
-            "http: server gave HTTP response to HTTPS client",
-            Symptom::NotTls,
-        ),
-        (
-            "remote error: tls: certificate required",
-            Symptom::ClientCertRequired,
-        ),
-        (
-            "tls: failed to verify certificate: x509: certificate signed by unknown authority",
-            Symptom::CertUntrusted,
-        ),
-        (
-            "x509: certificate has expired or is not yet valid: current time",
-            Symptom::CertExpired,
-        ),
-        (
-            "x509: certificate is valid for a, b, not hook.tyk.svc",
-            Symptom::CertNameMismatch,
-        ),
-        ("context canceled", Symptom::Cancelled),
-        ("something new", Symptom::Other),
-    ] {
-        assert_eq!(
-            brief(format!("{head}{reason}")),
-            [("tyk/hook:443".to_owned(), symptom)],
-            "{reason}"
-        );
+fn each_known_error_gives_its_cause() {
+    let wrong = known().filter_map(|(text, cause, says)| {
+        let diagnosis = diagnosis(&text);
+        let finding = &diagnosis.backends[0].findings[0];
+        let told = format!("{} {:?}", finding.summary, finding.fix);
+        let is_right = finding.cause.as_str() == cause
+            && told.contains(says)
+            && !told.contains("not recognise");
+        (!is_right).then(|| format!("{text}\n  {}: {told}\n", finding.cause))
+    });
+    let wrong: String = wrong.collect();
+    assert!(wrong.is_empty(), "{wrong}");
+}
+
+#[test]
+fn with_no_cluster_every_sentence_is_whole() {
+    let broken = pattern(
+        r"\b(?:TCP|port|pod|Service|the|an?) the\b| [.,:]( |$)|  |\(\)|^[a-z]|\bunnamed\b|\{",
+    );
+    let service = "https://hook.tyk.svc:443";
+    let forms = known().flat_map(|(text, ..)| {
+        let tail = text.split_once("10s\": ").map(|it| it.1.to_owned());
+        let tail = tail.filter(|it| parse(it.as_bytes()).is_ok());
+        [text.replace(service, "https://hooks.example:8443"), text]
+            .into_iter()
+            .chain(tail)
+    });
+    for text in forms {
+        let diagnosis = diagnosis(&text);
+        let shown = text::render(&diagnosis, false);
+        for finding in diagnosis.backends.iter().flat_map(|it| &it.findings) {
+            let others = finding.alternatives.iter().map(|it| &it.summary);
+            for summary in others.chain([&finding.summary]) {
+                assert!(
+                    summary.ends_with('.') && !broken.is_match(summary),
+                    "{shown}"
+                );
+            }
+            for clue in &finding.evidence {
+                assert!(!clue.text.trim_end().ends_with(':'), "{shown}");
+            }
+            assert!(!finding.fix.is_empty(), "{shown}");
+            for (index, step) in finding.fix.iter().enumerate() {
+                let has_command = finding
+                    .fix
+                    .get(index + 1)
+                    .and_then(FixStep::command)
+                    .is_some();
+                let end = if has_command { ':' } else { '.' };
+                match step {
+                    FixStep::Sentence(it) => {
+                        assert!(it.ends_with(end) && !broken.is_match(it), "{shown}");
+                    }
+                    FixStep::Command(it) => assert!(!it.contains("unnamed"), "{shown}"),
+                }
+            }
+        }
     }
+}
+
+#[test]
+fn an_error_that_later_calls_got_past_is_left_out() {
+    let failing = |reasons: &[&str]| {
+        let lines = reasons.iter().map(|it| {
+            REFUSED.replace("dial tcp 10.96.1.2:443: connect: connection refused", it) + "\n"
+        });
+        let pasted = parse(lines.collect::<String>().as_bytes()).unwrap();
+        (pasted.errors.len(), pasted.overtaken)
+    };
+    let (refused, untrusted) = (
+        "connection refused",
+        "x509: certificate signed by unknown authority",
+    );
+    assert_eq!(
+        failing(&["service \"hook\" not found", refused, untrusted]),
+        (1, 2)
+    );
+    assert_eq!(failing(&[refused, untrusted, refused]), (2, 0));
+    assert_eq!(failing(&["context deadline exceeded", untrusted]), (2, 0));
+}
+
+#[test]
+fn errors_past_the_limit_are_counted() {
+    let lines = (0..70).map(|n| REFUSED.replace("mpod", &format!("m{n}")) + "\n");
+    let pasted = parse(lines.collect::<String>().as_bytes()).unwrap();
+    assert_eq!((pasted.errors.len(), pasted.past_limit), (MOST_ERRORS, 6));
 }
 
 #[test]
@@ -149,13 +219,30 @@ fn keeps_nothing_of_what_follows_the_error() {
 
 #[test]
 fn says_when_there_is_no_failed_call() {
-    let denial = br#"admission webhook "policy.example.io" denied the request: no"#;
-    assert_eq!(
-        parse(denial),
-        Err(NoError::Denied("policy.example.io".to_owned()))
-    );
-    for text in ["", "connection refused", "\u{0}\u{ff}"] {
-        assert_eq!(parse(text.as_bytes()), Err(NoError::NotFound));
+    let denial =
+        r#"admission webhook "policy.example.io" denied the request: dial tcp: i/o timeout"#;
+    for (text, why) in [
+        (denial, NoError::Denied("policy.example.io".into())),
+        (
+            r#"admission webhook "a.io" does not support dry run"#,
+            NoError::NoDryRun("a.io".into()),
+        ),
+        (
+            "ValidatingAdmissionPolicy 'a.io' with binding 'b' denied request",
+            NoError::Policy("a.io".into()),
+        ),
+        (
+            "Unable to connect to the server: x509: certificate signed by unknown authority",
+            NoError::ApiServer,
+        ),
+        (
+            "Error: UPGRADE FAILED: another operation is in progress",
+            NoError::NotFound,
+        ),
+        ("", NoError::NotFound),
+        ("\u{0}\u{ff}", NoError::NotFound),
+    ] {
+        assert_eq!(parse(text.as_bytes()), Err(why));
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
     traffic::{Failures, PULSES, Traffic, add_latency},
 };
 use crate::{
-    evidence::live::MOST_EVENTS,
+    evidence::MOST_EVENTS,
     model::{AgentEvidence, AgentStatus, BackendStatus, EndpointDiagnosis, Event, Evidence, Side},
 };
 
@@ -36,17 +36,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// Lets the first reading of evidence have rates.
-    pub fn start_from(&mut self, agent: &AgentStatus, read: Timestamp) {
-        for backend in &agent.backends {
-            for side in SIDES {
-                let tally = Tally::of(backend, &side);
-                self.series(agent, backend, side).read = Some((read, read, tally));
-            }
-        }
-    }
-
-    pub(super) fn read(&mut self, evidence: &Evidence) {
+    pub fn read(&mut self, evidence: &Evidence) {
         self.now = evidence.time;
         let window_start = evidence.window_start();
         for agent in &evidence.agents {

@@ -1,0 +1,76 @@
+//! What the commands that ask about webhooks have in common.
+
+use std::{
+    convert::Infallible,
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
+use tokio::time::sleep;
+
+use super::output::tell;
+use crate::{
+    diagnose::words::list,
+    evidence::{Collector, Question, Remote},
+};
+
+/// For a command that has no `--timeout` of its own.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
+/// On a fast link the answer comes sooner than any word about waiting.
+const QUIET: Duration = Duration::from_millis(1500);
+
+#[derive(clap::Args)]
+pub(super) struct Names {
+    /// A webhook, a configuration or a backend. Or part of a name, a namespace, a workload, or
+    /// KIND/NAME [default: all]
+    name: Option<String>,
+    /// Only backends in this namespace
+    #[arg(short, long, value_name = "NAMESPACE")]
+    namespace: Option<String>,
+}
+
+impl Names {
+    pub(super) fn question(self, window: Duration) -> Question {
+        Question {
+            name: self.name,
+            namespace: self.namespace,
+            window,
+            ..Question::default()
+        }
+    }
+}
+
+/// Runs `schedule` until it ends, the time is up, or Ctrl-C is pressed.
+pub(super) async fn within(limit: Duration, collector: &Collector<Remote>, schedule: impl Future) {
+    let stopped = tokio::select! {
+        biased;
+        _ = Box::pin(schedule) => None,
+        () = sleep(limit) => Some("the time ran out"),
+        Ok(()) = tokio::signal::ctrl_c() => Some("interrupted"),
+        never = narrate(collector) => match never {},
+    };
+    if let Some(why) = stopped {
+        tell(
+            "warning",
+            &format!("{why}, so this rests on what had answered by then"),
+        );
+    }
+    if let Some(warning) = collector.clock_warning() {
+        tell("warning", &warning);
+    }
+}
+
+async fn narrate(collector: &Collector<Remote>) -> Infallible {
+    let mut told = Vec::new();
+    loop {
+        sleep(QUIET).await;
+        let awaited = collector.awaited();
+        if io::stderr().is_terminal() && awaited.iter().any(|it| !told.contains(it)) {
+            tell(
+                "waiting",
+                &format!("for {}. Ctrl-C answers now", list(&awaited)),
+            );
+            told = awaited;
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Whether another read could change the answer.
+
+use crate::{
+    diagnose::diagnose,
+    evidence::agents::{Agent, Place},
+    model::{
+        BackendDiagnosis, BackendEvidence, Basis, CallerKind, Event, Evidence, Outcome, Status,
+    },
+};
+
+/// Whether one of these agents may know what a backend's diagnosis still lacks.
+pub fn any_of(agents: &[Agent], evidence: &Evidence) -> bool {
+    let diagnosis = diagnose(evidence);
+    let is_open = |facts: &&BackendEvidence| {
+        let mut all = diagnosis.backends.iter();
+        !all.any(|it| it.backend == facts.backend.name && is_settled(it))
+    };
+    let mut open = evidence.backends.iter().filter(is_open);
+    evidence.backends.is_empty()
+        || open.any(|facts| agents.iter().any(|agent| may_see(agent, facts, evidence)))
+}
+
+fn is_settled(diagnosis: &BackendDiagnosis) -> bool {
+    let is_observed = diagnosis
+        .findings
+        .first()
+        .is_some_and(|it| it.basis == Basis::Observed);
+    diagnosis.status == Status::Healthy || (is_observed && diagnosis.status.is_failing())
+}
+
+fn may_see(agent: &Agent, facts: &BackendEvidence, evidence: &Evidence) -> bool {
+    let statuses = || evidence.agents.iter().map(|agent| &agent.status);
+    let mut nodes = facts.backend.endpoints.iter().map(|at| at.node.as_ref());
+    match agent.place {
+        Place::ApiServer | Place::Tunnel => true,
+        Place::Endpoint => nodes.any(|node| node.is_none_or(|node| *node == agent.label)),
+        Place::Elsewhere => false,
+        Place::Unknown => {
+            !statuses().any(|it| it.runs_api_server)
+                || nodes.any(|node| node.is_some_and(|node| !statuses().any(|it| it.node == *node)))
+        }
+    }
+}
+
+/// The backends whose certificate was rejected. With `untried`, also those of which no recent
+/// handshake shows what the API server makes of it.
+pub fn certificates(evidence: &Evidence, untried: bool) -> Vec<String> {
+    let wanted = evidence.backends.iter().filter(|facts| {
+        let events = evidence.agents.iter().flat_map(|agent| &agent.events);
+        let is_call =
+            |it: &&Event| it.backend == facts.backend.name && it.caller.kind != CallerKind::Other;
+        let mut calls = events.filter(is_call).peekable();
+        let has_pods = facts.backend.endpoints.iter().any(|at| at.pod.is_some());
+        (untried && has_pods && calls.peek().is_none())
+            || calls.any(|it| it.outcome == Outcome::TlsCertRejected)
+            || facts
+                .errors
+                .iter()
+                .any(|it| it.reason.symptom.is_certificate())
+    });
+    wanted.map(|facts| facts.backend.name.clone()).collect()
+}

@@ -1,0 +1,378 @@
+//! The schedules, on paused time, with sources that are as slow as a test says.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{live, once};
+use crate::{
+    cluster::reference::Reference,
+    diagnose::{
+        diagnose,
+        tests::{answer::Answer, scene::Scene},
+    },
+    evidence::{
+        Collector, Question, Sources,
+        agents::{Agent, AgentReading, Place, Query, Scope},
+        api::Unread,
+        changes::{Changes, Watched},
+        clock::Offset,
+        objects::{gap::Gap, specs::Defined},
+        pasted,
+    },
+    model::{
+        Backend, BackendEvidence, ClusterFacts, Evidence, Labels,
+        Outcome::{Refused, SynTimeout},
+        PathProbe, PodFacts, PolicyFacts, Reading, ServedChain, WebhookKind,
+    },
+};
+
+const NEVER: u64 = 3600;
+const DEADLINE: Duration = Duration::from_secs(30);
+
+/// Serves a scene. Its clock is the scene's, and so far from ours.
+struct Fake {
+    scene: Evidence,
+    ahead: SignedDuration,
+    is_direct: bool,
+    /// In seconds, by source. `api` counts for each of the API server's.
+    delays: BTreeMap<&'static str, u64>,
+    /// Agents that the scene does not have.
+    more_agents: Vec<(String, Place)>,
+    asked: RefCell<Vec<String>>,
+}
+
+impl Fake {
+    fn new(scene: Scene, delays: &[(&'static str, u64)]) -> Self {
+        Self {
+            ahead: scene.evidence.time.duration_since(Timestamp::now()),
+            scene: scene.evidence,
+            is_direct: false,
+            delays: delays.iter().copied().collect(),
+            more_agents: Vec::new(),
+            asked: RefCell::default(),
+        }
+    }
+
+    fn refusing(delays: &[(&'static str, u64)]) -> Self {
+        Self::new(Scene::new().listens(&[]).on_both(Refused), delays)
+    }
+
+    async fn wait(&self, source: &str) {
+        self.asked.borrow_mut().push(source.to_owned());
+        sleep(Duration::from_secs(
+            self.delays.get(source).copied().unwrap_or(0),
+        ))
+        .await;
+    }
+
+    async fn api(&self, source: &str) {
+        self.wait("api").await;
+        self.wait(source).await;
+    }
+
+    fn times_asked(&self, source: &str) -> usize {
+        self.asked
+            .borrow()
+            .iter()
+            .filter(|it| *it == source)
+            .count()
+    }
+
+    fn offset(&self) -> Offset {
+        Offset {
+            least: self.ahead,
+            most: self.ahead,
+        }
+    }
+}
+
+impl Sources for Fake {
+    fn is_signing_in(&self) -> bool {
+        false
+    }
+
+    fn has_direct_agents(&self) -> bool {
+        self.is_direct
+    }
+
+    fn kubectl_flags(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn clock(&self) -> Option<Offset> {
+        Some(self.offset())
+    }
+
+    async fn specs(&self, kind: &WebhookKind, _: Option<&str>) -> Result<Vec<Defined>, Unread> {
+        self.api(kind.as_str()).await;
+        let facts = &self.scene.backends[0];
+        let specs = facts.specs.iter().filter(|it| it.webhook.kind == *kind);
+        let defined = specs.map(|spec| {
+            let (destination, webhook) = (facts.backend.destination.clone(), spec.webhook.clone());
+            (
+                Reference {
+                    destination,
+                    webhook,
+                    timeout_seconds: 10,
+                },
+                spec.clone(),
+            )
+        });
+        Ok(defined.collect())
+    }
+
+    async fn callers(&self) -> (ClusterFacts, Vec<Gap>) {
+        self.api("callers").await;
+        (self.scene.cluster.clone(), Vec::new())
+    }
+
+    async fn backend(&self, _: BackendEvidence) -> (BackendEvidence, Vec<Gap>) {
+        self.api("backend").await;
+        (self.scene.backends[0].clone(), Vec::new())
+    }
+
+    async fn policies(&self, _: &str) -> Result<Vec<PolicyFacts>, Unread> {
+        self.api("policies").await;
+        Ok(Vec::new())
+    }
+
+    async fn is_node_ready(&self, _: &str) -> Result<bool, Unread> {
+        self.api("node").await;
+        Ok(true)
+    }
+
+    async fn network_pods(&self) -> Vec<PodFacts> {
+        Vec::new()
+    }
+
+    async fn namespaces(&self, _: BTreeSet<String>) -> BTreeMap<String, Labels> {
+        BTreeMap::new()
+    }
+
+    /// The backend's endpoints change once, after a minute.
+    async fn watch(&self, watched: &Watched) -> Result<Changes, Unread> {
+        let changes = stream::iter(matches!(watched, Watched::Slices(_)).then_some(60));
+        let changes = changes.then(async |seconds| {
+            sleep(Duration::from_secs(seconds)).await;
+            let (namespace, name) = (Some("shop".into()), Some("webhook".into()));
+            ObjectMeta {
+                name,
+                namespace,
+                ..ObjectMeta::default()
+            }
+        });
+        Ok(changes.chain(stream::pending()).boxed_local())
+    }
+
+    async fn scrape(&self) -> Result<(Timestamp, Reading), Unread> {
+        self.api("counters").await;
+        let (time, webhooks) = (Timestamp::now(), BTreeMap::new());
+        Ok((Timestamp::UNIX_EPOCH, Reading { time, webhooks }))
+    }
+
+    async fn probe(&self, _: &Backend) -> (Vec<PathProbe>, Vec<String>) {
+        self.api("probe").await;
+        Default::default()
+    }
+
+    async fn agents(&self, _: &Scope) -> Result<Vec<Agent>> {
+        let own = [
+            ("cp".to_owned(), Place::ApiServer),
+            ("worker1".to_owned(), Place::Endpoint),
+        ];
+        let agents = self.more_agents.iter().chain(&own).map(|(node, place)| {
+            let mut agent = Agent::direct(node);
+            agent.place = if self.is_direct {
+                Place::Unknown
+            } else {
+                *place
+            };
+            agent
+        });
+        Ok(agents.collect())
+    }
+
+    async fn read_agent(&self, agent: &Agent, query: &Query) -> Result<AgentReading> {
+        self.wait(&agent.label).await;
+        let mut answers = self.scene.agents.iter();
+        let Some(mut evidence) = answers.find(|it| it.status.node == agent.label).cloned() else {
+            return std::future::pending().await;
+        };
+        evidence.events.retain(|_| query.cursor.is_none());
+        evidence.status.backends[0].webhooks = self.scene.backends[0].backend.webhooks.clone();
+        Ok(AgentReading {
+            evidence,
+            cursor: "1".into(),
+            clock: self.offset(),
+        })
+    }
+
+    async fn certificates(&self, _: &Agent, _: &str) -> Result<Vec<ServedChain>> {
+        Ok(Vec::new())
+    }
+}
+
+fn named(name: &str) -> Question {
+    let (name, window) = (Some(name.to_owned()), Duration::from_mins(15));
+    Question {
+        name,
+        window,
+        ..Question::default()
+    }
+}
+
+/// Returns the answer in short, its blind spots, and how many seconds it took.
+async fn why(collector: &Collector<Fake>) -> (String, String, u64) {
+    let began = Instant::now();
+    let _ = timeout(DEADLINE, Box::pin(once(collector))).await;
+    let backend = diagnose(&collector.answer().unwrap()).backends.remove(0);
+    let spots = backend.blind_spots.join("\n");
+    (Answer(backend).in_short(), spots, began.elapsed().as_secs())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_answer_comes_as_soon_as_the_sources_have_answered() {
+    for (delay, seconds) in [(0, 1), (6, 18)] {
+        let collector = Collector::new(Fake::refusing(&[("api", delay)]), named("shop"));
+        assert_eq!(
+            why(&collector).await,
+            ("broken not_listening".into(), String::new(), seconds)
+        );
+        assert_eq!(collector.sources.times_asked("counters"), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn crds_are_read_once_and_only_if_the_question_can_be_about_them() {
+    let pasted = |text: &str| Question {
+        name: None,
+        errors: pasted::parse(text.as_bytes()).unwrap().errors,
+        ..named("")
+    };
+    for (question, times) in [
+        (named("a.shop.io"), 0),
+        (
+            pasted("failed calling webhook \"a.shop.io\": connection refused"),
+            0,
+        ),
+        (named("webho"), 1),
+        (named("deployment/webhook"), 1),
+        (pasted("context deadline exceeded"), 1),
+        (
+            Question {
+                name: None,
+                ..named("")
+            },
+            1,
+        ),
+    ] {
+        let collector = Collector::new(Fake::refusing(&[]), question);
+        assert_eq!(why(&collector).await.0, "broken not_listening");
+        assert_eq!(collector.sources.times_asked("conversion"), times);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_has_not_answered_by_the_deadline_is_a_blind_spot() {
+    for (source, spot) in [
+        ("conversion", "Conversion webhooks"),
+        ("counters", "/metrics: no answer in time"),
+        ("policies", "The NetworkPolicies: no answer in time"),
+        ("node", "The nodes: no answer in time"),
+    ] {
+        let collector = Collector::new(Fake::refusing(&[(source, NEVER)]), named("webho"));
+        let (answer, spots, seconds) = why(&collector).await;
+        assert_eq!((answer.as_str(), seconds), ("broken not_listening", 30));
+        assert!(spots.contains(spot), "{spots}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn named_agents_answer_while_the_api_server_does_not() {
+    let sources = Fake {
+        is_direct: true,
+        ..Fake::refusing(&[("api", NEVER)])
+    };
+    let (answer, spots, _) = why(&Collector::new(sources, named("a.shop.io"))).await;
+    assert_eq!(answer, "broken not_listening");
+    assert!(spots.contains("cannot read from the API server"), "{spots}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_agent_is_waited_for_only_if_the_answer_needs_it() {
+    let dropped = || Scene::new().at_caller(SynTimeout);
+    let with = |place, count, sources| Fake {
+        more_agents: (0..count).map(|n| (format!("a{n}"), place)).collect(),
+        ..sources
+    };
+    for (sources, answer, seconds) in [
+        (Fake::refusing(&[("cp", 10)]), "broken not_listening", 2),
+        (
+            Fake::new(dropped(), &[("worker1", 10)]),
+            "broken dropped_in_network?",
+            20,
+        ),
+        (
+            with(Place::Elsewhere, 1, Fake::new(dropped(), &[])),
+            "broken dropped_in_network?",
+            2,
+        ),
+        (
+            with(Place::ApiServer, 40, Fake::refusing(&[])),
+            "broken not_listening",
+            4,
+        ),
+    ] {
+        let (short, _, took) = why(&Collector::new(sources, named("shop"))).await;
+        assert_eq!((short.as_str(), took), (answer, seconds));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_clock_is_told_of_and_changes_no_cause() {
+    let scene = || {
+        Scene::new()
+            .ago(60)
+            .on_both(Refused)
+            .ago(50)
+            .starts_listening()
+            .ago(5)
+            .answers()
+    };
+    let expected = scene().answer().in_short();
+    // The scene is set on a fixed day, and so its cluster's clock is never ours.
+    let collector = Collector::new(Fake::new(scene(), &[]), named("shop"));
+    assert_eq!(why(&collector).await.0, expected);
+    assert!(collector.clock_warning().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn top_reads_again_only_what_has_changed() {
+    let collector = Collector::new(
+        Fake::refusing(&[]),
+        Question {
+            name: None,
+            ..named("")
+        },
+    );
+    let mut shown = Vec::new();
+    let show =
+        |evidence: &Evidence| shown.push(Answer(diagnose(evidence).backends.remove(0)).in_short());
+    let _ = timeout(
+        Duration::from_millis(99_500),
+        Box::pin(live(&collector, show)),
+    )
+    .await;
+    assert_eq!(shown, ["broken not_listening"; 100]);
+    let asked = ["validating", "conversion", "backend"].map(|it| collector.sources.times_asked(it));
+    assert_eq!(asked, [1, 1, 2]);
+}
