@@ -4,10 +4,12 @@
 #![expect(clippy::cast_precision_loss, reason = "counts become figures")]
 
 mod churn;
+mod client;
 mod crowd;
 mod figures;
 mod hanging;
 mod kernel_time;
+mod large;
 mod round_trips;
 mod scale;
 mod stand;
@@ -23,7 +25,7 @@ use webhook_trace_lab::{roles, sandbox};
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Arguments {
-    /// By default all, which takes about twenty minutes.
+    /// By default all, which takes about half an hour.
     parts: Vec<Part>,
 }
 
@@ -36,6 +38,7 @@ enum Part {
     Scale,
     Unrelated,
     Churn,
+    Client,
 }
 
 fn main() -> Result<()> {
@@ -62,6 +65,7 @@ fn main() -> Result<()> {
             Part::Scale => scale::backends(),
             Part::Unrelated => scale::unrelated(),
             Part::Churn => churn::run(),
+            Part::Client => client::run(),
         }?;
     }
     Ok(())
