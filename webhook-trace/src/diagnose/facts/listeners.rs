@@ -1,6 +1,9 @@
 //! What listens in a pod, now and at the time of a failure.
 
-use std::{net::SocketAddr, ops::RangeInclusive};
+use std::{
+    net::SocketAddr,
+    ops::{Range, RangeInclusive},
+};
 
 use jiff::Timestamp;
 
@@ -54,6 +57,17 @@ pub fn at<'a>(facts: &Facts<'a>, endpoint: &Endpoint, time: Timestamp) -> Option
         .filter(|change| change.time <= time && listens(facts, endpoint) != Some(false))
         .max_by_key(|change| change.time);
     (recorded.map(|change| &change.listeners[..])).or_else(|| current(facts, endpoint))
+}
+
+/// Whether the agent saw a listener for the endpoint at any time in `period`.
+pub fn listened_in(facts: &Facts, endpoint: &Endpoint, period: Range<Timestamp>) -> bool {
+    let changes = || facts.wire.changes_of(endpoint, &ChangeKind::Listeners);
+    let at_start = changes()
+        .filter(|it| it.time < period.start)
+        .max_by_key(|it| it.time);
+    let within = changes().filter(|it| period.contains(&it.time));
+    let mut listeners = within.chain(at_start).flat_map(|it| &it.listeners);
+    listeners.any(|listener| accepts(listener, endpoint.address))
 }
 
 /// When the agent saw what listens in the pod change last.

@@ -157,8 +157,11 @@ impl ReadyBeforeListening {
         let timeline = facts.timeline(Some(at));
         let mut successes = (timeline.handshakes.iter().map(|it| it.time))
             .chain(timeline.answers.iter().map(|it| it.last));
+        let since_ready = self.ready.unwrap_or(Timestamp::MIN)..refused;
         !failure.is_hearsay()
-            && (successes.any(is_before) || listeners::starts(facts, at).into_iter().any(is_before))
+            && (successes.any(is_before)
+                || listeners::starts(facts, at).into_iter().any(is_before)
+                || listeners::listened_in(facts, at, since_ready))
     }
 
     fn listened_later(&self, facts: &Facts, failure: &Failure) -> bool {
@@ -258,6 +261,16 @@ mod tests {
     #[test]
     fn a_pod_that_still_does_not_listen_is_no_longer_starting() {
         refused_after_turning_ready(300).is("broken not_listening");
+    }
+
+    #[test]
+    fn a_pod_that_listened_as_it_turned_ready_is_no_longer_starting() {
+        let started = Scene::new()
+            .ago(31)
+            .starts_listening()
+            .ago(30)
+            .turns_ready();
+        (started.ago(9).listens(&[]).on_both(Refused)).is("broken not_listening");
     }
 
     #[test]
