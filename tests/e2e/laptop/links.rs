@@ -6,17 +6,20 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use webhook_trace_lab::host::command;
 use webhook_trace_lab::relay::Link;
+use webhook_trace_lab::roles::review::Handler;
 use webhook_trace_lab::scenario::Mode;
 use webhook_trace_lab::terminal::Terminal;
+use webhook_trace_lab::wait;
 
 use super::front::{Front, RETRY_AFTER};
-use crate::support::{Cluster, Mute, Pace, Test, ensure_eq, tests};
+use crate::support::{Cluster, Mute, Pace, Test, ensure_eq, fails, tests};
 use crate::why::{ask::Asker, sources::refusing};
 
 pub fn tests() -> Vec<Test> {
     tests!(on(Mode::Aggregator, Pace::Asking):
         a_slow_link_makes_the_answer_late_and_not_blind,
         retry_after_is_honoured_and_a_wrong_clock_is_told_of,
+        only_our_own_client_gets_events_without_their_webhooks,
         ctrl_c_answers_with_what_there_is,
         top_ends_when_its_terminal_closes,
     )
@@ -57,6 +60,23 @@ fn retry_after_is_honoured_and_a_wrong_clock_is_told_of(cluster: &Cluster) -> Re
             "{path}: {times:?}"
         );
     }
+    Ok(())
+}
+
+fn only_our_own_client_gets_events_without_their_webhooks(cluster: &Cluster) -> Result<()> {
+    let installed = refusing(cluster, "repeated")?;
+    fails(
+        &installed.webhook.call(Handler::Allow)?,
+        "connection refused",
+    )?;
+    let (agent, mentions) = (cluster.cp(), |text: &str| {
+        text.matches("repeated.lab.test").count()
+    });
+    let get = |more: &str| agent.get(agent.ports.api, &format!("/v1/events?name=repeated{more}"));
+    wait::until("both refusals", || Ok(mentions(&get("")?) == 2))?;
+    ensure_eq!(mentions(&get("&compact=true")?), 1);
+    let printed = agent.spawn_events(&["repeated", "-o", "json"])?.finish()?;
+    ensure_eq!(mentions(&printed.success()?), 2);
     Ok(())
 }
 

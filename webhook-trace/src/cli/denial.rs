@@ -15,7 +15,9 @@ pub(super) fn origin(webhook: &str, collector: &Collector<Remote>) -> Vec<String
             command(words.chain(flags.iter().map(String::as_str)))
         )
     };
-    for facts in collector.objects().backends {
+    let mut backends = collector.objects().backends;
+    backends.retain(|facts| facts.backend.webhooks.iter().any(|it| it.name == webhook));
+    for facts in backends {
         let backend = &facts.backend;
         let own = backend.webhooks.iter().filter(|it| it.name == webhook);
         let own = own.map(|it| format!("{} webhook configuration {}", it.kind, it.configuration));
