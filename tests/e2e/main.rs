@@ -3,6 +3,7 @@
 //! They know the product only by its commands, events and metrics.
 
 mod alerts;
+mod arming;
 mod backends;
 mod callers;
 mod datapaths;
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
     }
     let tests = [
         alerts::tests(),
+        arming::tests(),
         backends::tests(),
         callers::tests(),
         datapaths::tests(),

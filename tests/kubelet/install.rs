@@ -68,8 +68,11 @@ pub fn values_for_other_platforms_are_valid_and_mistakes_are_not(cluster: &Clust
          team=sre",
         "security.seccompProfile.type=Unconfined,security.seLinuxOptions.type=spc_t",
         "access.probers[0].kind=User,access.probers[0].name=prober,agent.extraArgs={--no-probe}",
+        "agent.arming=false",
     ] {
-        std::fs::write(&file, render(values)?.success()?)?;
+        let rendered = render(values)?.success()?;
+        ensure!(rendered.contains("--no-arming") == values.contains("arming"));
+        std::fs::write(&file, rendered)?;
         let apply = "apply --server-side --force-conflicts --dry-run=server --validate=strict -f";
         cluster.kubectl(&format!("{apply} {}", file.display()))?;
     }

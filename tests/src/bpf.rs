@@ -129,6 +129,13 @@ impl Object {
     }
 }
 
+/// How many programs a process keeps attached.
+pub fn links_held_by(pid: u32) -> Result<usize> {
+    let files = fs::read_dir(format!("/proc/{pid}/fdinfo"))?.flatten();
+    let texts = files.filter_map(|file| fs::read_to_string(file.path()).ok());
+    Ok(texts.filter(|text| text.contains("link_id:")).count())
+}
+
 /// The attach types under which `cgroup` itself has programs.
 pub fn hooks_in_use(cgroup: &Path) -> Result<Vec<u32>> {
     const PROG_QUERY: i32 = 16;

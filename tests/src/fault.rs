@@ -1,5 +1,6 @@
 //! Faults of the network. Each affects one endpoint only, so that scenarios can share nodes.
 
+use std::fs::File;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -40,6 +41,8 @@ pub enum Fault {
     WebhookNodeResets,
     WebhookNodeRejectsPort,
     WebhookNodeProhibits,
+    /// A datapath in user space takes the pod's packets, and the kernel sees no drop.
+    RoutedIntoTun,
     /// The pod's link is gone, and its endpoint is not.
     PodVanishes,
 }
@@ -48,6 +51,8 @@ pub enum Fault {
 pub struct Injected {
     net: Netns,
     undo: Option<String>,
+    /// This fault also ends when it is dropped.
+    _tun: Option<File>,
 }
 
 impl Injected {
@@ -96,11 +101,13 @@ impl Fault {
                 return firewall(&lab.router, routed, &rules);
             }
             Self::WebhookNodeDropsInTc => return drop_in_tc(node, pod),
+            Self::RoutedIntoTun => return route_into_tun(node, pod),
             Self::PodVanishes => {
                 pod.unplug()?;
                 return Ok(Injected {
                     net: node.clone(),
                     undo: None,
+                    _tun: None,
                 });
             }
         };
@@ -175,6 +182,7 @@ fn firewall(net: &Netns, hooks: &[&str], rules: &[String]) -> Result<Injected> {
     Ok(Injected {
         net: net.clone(),
         undo: Some(format!("nft delete table {table}")),
+        _tun: None,
     })
 }
 
@@ -197,5 +205,23 @@ fn drop_in_tc(node: &Netns, pod: &Pod) -> Result<Injected> {
     Ok(Injected {
         net: node.clone(),
         undo: Some(format!("tc qdisc delete dev {link} clsact")),
+        _tun: None,
+    })
+}
+
+fn route_into_tun(node: &Netns, pod: &Pod) -> Result<Injected> {
+    let name = format!(
+        "sink{}",
+        pod.host_number.context("the pod is on the host network")?
+    );
+    let tun = node.open_tun(&name)?;
+    node.ip(&format!("link set {name} up"))?;
+    for address in &pod.addresses {
+        node.ip(&format!("route add {address} dev {name}"))?;
+    }
+    Ok(Injected {
+        net: node.clone(),
+        undo: Some(format!("ip link set {name} down")),
+        _tun: Some(tun),
     })
 }

@@ -22,6 +22,7 @@ pub mod outcome;
 pub mod packet;
 pub mod record;
 pub mod settings;
+pub mod tap;
 pub mod target;
 pub mod tls;
 pub mod tunnel;

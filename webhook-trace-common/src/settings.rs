@@ -52,6 +52,8 @@ pub struct Offsets {
     pub skb_head: u32,
     pub skb_data: u32,
     pub skb_tail: u32,
+    pub skb_len: u32,
+    pub skb_protocol: u32,
     pub skb_network_header: u32,
     /// Of the errno in an error-queue entry.
     pub skb_icmp_errno: u32,
@@ -60,6 +62,7 @@ pub struct Offsets {
     /// From a conntrack entry to the port that the connection was for before any NAT.
     pub conntrack_original_port: u32,
     pub dst_dev: u32,
+    pub dev_name: u32,
     pub dev_net: u32,
     pub dev_flags: u32,
     pub dev_link_ops: u32,
@@ -69,7 +72,6 @@ pub struct Offsets {
     pub net_inode: u32,
     pub task_leader: u32,
     pub task_name: u32,
-    pub padding: u32,
 }
 
 /// How many drop reasons get a class.

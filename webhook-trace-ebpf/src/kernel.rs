@@ -3,7 +3,10 @@
 //! Every read goes through a helper that gives zeros for a bad address, so a stale or null
 //! pointer cannot fault.
 
-use core::mem::{MaybeUninit, size_of};
+use core::{
+    hint::black_box,
+    mem::{MaybeUninit, size_of},
+};
 
 use aya_ebpf::helpers::generated::{
     bpf_get_current_cgroup_id, bpf_get_current_task, bpf_ktime_get_ns, bpf_probe_read_kernel,
@@ -23,6 +26,7 @@ pub mod state {
     pub const FIN_WAIT1: u32 = 4;
     pub const CLOSE: u32 = 7;
     pub const LISTEN: u32 = 10;
+    pub const NEW_SYN_RECV: u32 = 12;
 }
 
 #[inline(always)]
@@ -123,6 +127,23 @@ impl Argument {
             network.into(),
         )
     }
+
+    /// Of a packet that a device has just handed over. Its network header is not marked yet.
+    #[inline(always)]
+    pub fn ip_start(self) -> Option<u64> {
+        const VLAN_TAG: u64 = 4;
+        let skipped = match u16::from_be(self.load(setting!(offsets.skb_protocol))) {
+            0x0800 | 0x86dd => 0,
+            0x8100 | 0x88a8 => VLAN_TAG,
+            _ => return None,
+        };
+        Some(read::<u64>(self.0 as u64, setting!(offsets.skb_data)) + skipped)
+    }
+}
+
+#[inline(always)]
+pub fn first_bytes(start: u64) -> Glimpse {
+    read(start, 0)
 }
 
 /// The name of the calling process, whatever its thread is called.
@@ -308,9 +329,14 @@ impl Sock {
 
 /// A `struct net_device`.
 #[derive(Clone, Copy)]
-pub struct Device(u64);
+pub struct Device(pub u64);
 
 impl Device {
+    #[inline(always)]
+    pub fn name(self) -> [u8; 16] {
+        read(self.0, setting!(offsets.dev_name))
+    }
+
     #[inline(always)]
     pub fn netns(self) -> u32 {
         netns_inode(read(self.0, setting!(offsets.dev_net)))
@@ -397,6 +423,23 @@ impl Skb {
         }
     }
 
+    /// The linear part, from the address `start` on.
+    #[inline(always)]
+    pub fn headers_from(self, start: u64) -> Headers {
+        let head: u64 = read(self.0, setting!(offsets.skb_head));
+        let tail = head + u64::from(read::<u32>(self.0, setting!(offsets.skb_tail)));
+        let size = tail.saturating_sub(start) as u32;
+        Headers { start, size }
+    }
+
+    /// The size of the whole packet, from the start of `headers` on.
+    #[inline(always)]
+    pub fn len_from(self, headers: &Headers) -> u32 {
+        let data: u64 = read(self.0, setting!(offsets.skb_data));
+        let stripped = data.wrapping_sub(headers.start) as u32;
+        read::<u32>(self.0, setting!(offsets.skb_len)).wrapping_add(stripped)
+    }
+
     /// Each layer strips its header, so this tells how far up the stack a packet came.
     #[inline(always)]
     pub fn has_reached(self, headers: &Headers, offset: u32) -> bool {
@@ -407,6 +450,18 @@ impl Skb {
 pub struct Headers {
     start: u64,
     size: u32,
+}
+
+impl Headers {
+    /// Copies the first `len` bytes, or as many as there are and as fit. Returns how many.
+    #[inline(always)]
+    pub fn copy<const N: usize>(&self, len: u32, into: &mut [u8; N]) -> u32 {
+        // `black_box` keeps the bound where the verifier sees it.
+        let len = black_box(u64::from(len.min(self.size))).min(N as u64) as u32;
+        // SAFETY: the helper writes `len` bytes, which fit.
+        unsafe { bpf_probe_read_kernel(into.as_mut_ptr().cast(), len, self.start as *const _) };
+        len
+    }
 }
 
 impl Bytes for Headers {

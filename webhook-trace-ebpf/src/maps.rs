@@ -15,6 +15,7 @@ use webhook_trace_common::{
     filter::Filter,
     flow::{CAPACITY, Flow},
     settings::{DROP_REASONS, DropClass, Settings},
+    tap::{Armed, Budget, Progress},
     target::{Slot, Target},
     tunnel::SealedDrops,
 };
@@ -94,6 +95,19 @@ pub static CELLS: Array<u64> = Array::with_max_entries(Cell::COUNT, 0);
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 pub const RING_BYTES: u32 = 4 << 20;
+
+// Of the taps.
+
+#[map]
+pub static ARMED: HashMap<Address, Armed> = HashMap::with_max_entries(1 << 12, BPF_F_NO_PREALLOC);
+#[map]
+pub static TAP_PROGRESS: Array<Progress> = Array::with_max_entries(TAP_CELLS, 0);
+pub const TAP_CELLS: u32 = 1 << 12;
+/// By `Novelty`.
+#[map]
+pub static TAP_BUDGETS: Array<Budget> = Array::with_max_entries(2, 0);
+#[map]
+pub static PACKETS: RingBuf = RingBuf::with_byte_size(1 << 20, 0);
 
 /// Flows and counters are too large for the stack, so new ones are copied from here.
 static ZEROS: [u64; 80] = [0; 80];

@@ -89,7 +89,7 @@ fn add(cell: Cell, count: u32) {
 
 /// Any stronger ordering would make this the dearer instruction that also fetches.
 #[inline(always)]
-fn increase(counter: *mut u64, by: u64) {
+pub fn increase(counter: *mut u64, by: u64) {
     // SAFETY: callers pass an aligned field of a map element.
     unsafe { atomic_xadd::<u64, u64, { Relaxed }>(counter, by) };
 }

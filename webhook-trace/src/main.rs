@@ -9,6 +9,7 @@
 mod admission;
 #[cfg(target_os = "linux")]
 mod agent;
+mod capture;
 mod cli;
 mod cluster;
 mod diagnose;

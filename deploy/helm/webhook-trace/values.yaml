@@ -30,6 +30,8 @@ agent:
   conversionWebhooks: false
   # Lets the agent shake hands with a webhook on its own node, to read the served certificate.
   certificateProbe: true
+  # Lets a client have the agent report packet headers for some seconds, as `why` and `capture` do.
+  arming: true
   # On each node's loopback.
   eventsPort: 19443
   # On each node's address.

@@ -29,6 +29,8 @@ pub enum Pace {
     Crowd,
     /// Runs `why`, whose deadlines the crowd would upset.
     Asking,
+    /// Gives a node a device that would show in what `why` says of the others.
+    Arming,
 }
 
 type Work = Box<dyn FnOnce(&Schedule) -> Result<()> + Send>;
@@ -37,7 +39,7 @@ type Stage = (Option<Mode>, Pace);
 /// Stages with the same key share a cluster. One cluster has too few pod addresses for all the
 /// tests of the main mode.
 fn cluster_key((mode, pace): Stage) -> (Option<Mode>, bool) {
-    (mode, mode == Some(Mode::Iptables) && pace == Pace::Asking)
+    (mode, mode == Some(Mode::Iptables) && pace >= Pace::Asking)
 }
 
 pub struct Test {

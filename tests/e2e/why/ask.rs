@@ -21,11 +21,17 @@ pub struct Asker<'a> {
     pub desk: Desk<'a>,
     /// Where the window begins, however long the question waits for its turn.
     pub since: Option<Instant>,
+    /// It does not wait for its turn.
+    pub is_urgent: bool,
 }
 
 impl<'a> Asker<'a> {
     pub fn new<'b>(lab: &'a Lab, agents: impl IntoIterator<Item = &'b Agent>) -> Result<Self> {
-        Desk::new(lab, agents).map(|desk| Self { desk, since: None })
+        Desk::new(lab, agents).map(|desk| Self {
+            desk,
+            since: None,
+            is_urgent: false,
+        })
     }
 
     pub fn with_all_agents(cluster: &'a Cluster) -> Result<Self> {
@@ -57,7 +63,7 @@ impl<'a> Asker<'a> {
             self.desk.command("why")?
         };
         why.args(args);
-        let _lane = (!is_offline).then(|| ASKING.enter());
+        let _lane = (!is_offline && !self.is_urgent).then(|| ASKING.enter());
         why.args(
             self.since
                 .map(|it| format!("--since={}ms", it.elapsed().as_millis())),

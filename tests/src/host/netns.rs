@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::{panic, thread};
 
 use anyhow::{Context, Result, ensure};
+use nix::errno::Errno;
+use nix::libc;
 use nix::sched::{CloneFlags, setns, unshare};
 
 use super::command;
@@ -69,6 +71,27 @@ impl Netns {
             "table inet wall {{\nchain {hook} {{\ntype filter hook {hook} priority \
              filter;\n{matching} drop\n}}\n}}"
         ))
+    }
+
+    /// The device lasts as long as the file. Nobody reads it, so it keeps its first 500 packets.
+    #[expect(unsafe_code, reason = "only an ioctl makes a TUN device with a reader")]
+    pub fn open_tun(&self, name: &str) -> Result<File> {
+        const TUN_WITHOUT_PREFIX: u16 = 0x1001;
+        // A `struct ifreq`: the name, and then the flags.
+        let mut request = [0; 40];
+        request[..name.len()].copy_from_slice(name.as_bytes());
+        request[16..18].copy_from_slice(&TUN_WITHOUT_PREFIX.to_ne_bytes());
+        self.enter(|| {
+            let tun = File::options()
+                .read(true)
+                .write(true)
+                .open("/dev/net/tun")?;
+            // SAFETY: the request has the size that the command reads and writes.
+            Errno::result(unsafe {
+                libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, &raw mut request)
+            })?;
+            Ok(tun)
+        })
     }
 
     /// Runs a network tool on `input`, and returns what it printed.

@@ -44,7 +44,7 @@ pub fn wt_drop(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn observe(context: &BtfTracePointContext) -> Option<()> {
+pub(super) fn reason(context: &BtfTracePointContext) -> (u32, DropClass) {
     let has_reasons = setting!(drop_reasons) != 0;
     let reason: u32 = if has_reasons { context.arg(2) } else { 0 };
     let class = match DROP_CLASSES.get(reason) {
@@ -52,6 +52,13 @@ fn observe(context: &BtfTracePointContext) -> Option<()> {
         _ if reason >= SUBSYSTEM_REASONS => DropClass::FILTER,
         _ => DropClass::OTHER,
     };
+    (reason, class)
+}
+
+#[inline(always)]
+fn observe(context: &BtfTracePointContext) -> Option<()> {
+    let has_reasons = setting!(drop_reasons) != 0;
+    let (reason, class) = reason(context);
     let filter = filter();
     if class == DropClass::HARMLESS || !filter.may_concern(&Argument(context.arg(0)).first_bytes())
     {

@@ -9,6 +9,7 @@ mod drop;
 mod expire;
 mod packet;
 mod state;
+mod tap;
 
 /// What a cgroup program returns to let things go on as they would without it.
 const ALLOW: i32 = 1;

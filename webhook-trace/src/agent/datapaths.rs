@@ -21,18 +21,25 @@ struct Device {
     /// The driver's word, such as `veth`. Empty for hardware.
     kind: String,
     is_up: bool,
+    /// A program in its driver or its card sees packets before the kernel does.
+    has_xdp: bool,
 }
 
 /// It can wait for the kernel's network lock, so it must not run on the agent's main thread.
 pub(super) fn find(reasons: &DropReasons) -> io::Result<Vec<Datapath>> {
     let mut found = BTreeMap::new();
     for device in devices()? {
-        if let Some(kind) = kind_of(&device) {
-            found.entry(kind).or_insert(device.name);
+        let xdp = device.has_xdp.then_some(DatapathKind::Xdp);
+        for kind in kind_of(&device).into_iter().chain(xdp) {
+            found.entry(kind).or_insert(device.name.clone());
         }
     }
     let datapath = |(kind, device)| {
-        let hides_drops = kind == DatapathKind::OpenVSwitch && !reasons.learn_open_vswitch();
+        let hides_drops = match kind {
+            DatapathKind::OpenVSwitch => !reasons.learn_open_vswitch(),
+            DatapathKind::Tun | DatapathKind::Xdp => true,
+            _ => false,
+        };
         Datapath {
             unseen: unseen(&kind, hides_drops).map(str::to_owned),
             kind,
@@ -52,6 +59,7 @@ fn kind_of(device: &Device) -> Option<DatapathKind> {
         ("dummy", IPVS_DEVICE) => DatapathKind::Ipvs,
         ("netkit", _) => DatapathKind::Netkit,
         ("openvswitch", _) => DatapathKind::OpenVSwitch,
+        ("tun", _) if device.is_up => DatapathKind::Tun,
         ("vxlan", _) => DatapathKind::Vxlan,
         ("wireguard", _) => DatapathKind::WireGuard,
         _ => return None,
@@ -65,7 +73,13 @@ fn unseen(kind: &DatapathKind, hides_drops: bool) -> Option<&'static str> {
         }
         DatapathKind::OpenVSwitch if hides_drops => Some(
             "Open vSwitch reports no drops on this kernel (Linux 6.6 does), so a packet that its \
-             flows discard looks lost in the network",
+             flows discard has no event",
+        ),
+        DatapathKind::Tun => {
+            Some("a TUN device hands packets to a program, and one that it discards has no event")
+        }
+        DatapathKind::Xdp => Some(
+            "an XDP program sees packets before the kernel does, and one that it discards is unseen",
         ),
         DatapathKind::WireGuard => Some(
             "WireGuard encrypts packets, so a drop of one is seen but not whose it was, and what \
@@ -111,6 +125,9 @@ fn devices() -> io::Result<Vec<Device>> {
 }
 
 fn device(message: &[u8]) -> Option<Device> {
+    const XDP_ATTACHED: u16 = 2;
+    /// In this mode the kernel runs the program, and reports its drops.
+    const XDP_GENERIC: u8 = 2;
     let (header, attributes) = message.split_at_checked(DEVICE_HEADER)?;
     let text = |bytes| {
         String::from_utf8_lossy(bytes)
@@ -119,7 +136,9 @@ fn device(message: &[u8]) -> Option<Device> {
     };
     let kind = attribute(attributes, libc::IFLA_LINKINFO)
         .and_then(|info| attribute(info, libc::IFLA_INFO_KIND));
+    let xdp = attribute(attributes, libc::IFLA_XDP).and_then(|xdp| attribute(xdp, XDP_ATTACHED));
     Some(Device {
+        has_xdp: xdp.is_some_and(|mode| !matches!(mode, [0 | XDP_GENERIC])),
         name: text(attribute(attributes, libc::IFLA_IFNAME)?),
         kind: kind.map(text).unwrap_or_default(),
         is_up: i32::from_ne_bytes(*header[8..].first_chunk()?) & libc::IFF_UP != 0,
@@ -162,6 +181,7 @@ mod tests {
                 name: name.to_owned(),
                 kind: "ipip".to_owned(),
                 is_up,
+                has_xdp: false,
             })
         };
         assert_eq!(ipip("tunl0", false), None);

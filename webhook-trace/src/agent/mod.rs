@@ -1,6 +1,8 @@
 //! The agent: joins the sensor to the cluster, and serves what they find.
 
+mod allowance;
 mod api;
+mod arming;
 mod datapaths;
 mod files;
 mod history;
@@ -50,6 +52,7 @@ pub struct Config {
     pub targets: Vec<(String, SocketAddr)>,
     pub conversion_webhooks: bool,
     pub probe: bool,
+    pub arming: bool,
     pub sensor: sensor::Options,
 }
 
@@ -91,6 +94,7 @@ pub async fn run(config: Config, kube: &KubeOptions) -> Result<()> {
     };
     let mut loaded = Loaded::new(config.sensor)?;
     let logger = loaded.logger.take();
+    let taps = config.arming.then(|| loaded.take_taps(&cgroup));
     let sensor = loaded.attach(&cgroup)?;
     let drop_reasons = sensor.drop_reasons.clone();
     sensor::release_memory();
@@ -122,9 +126,12 @@ pub async fn run(config: Config, kube: &KubeOptions) -> Result<()> {
     let store = Store::new(state, saver);
     let watcher = client.map(|client| Watcher::start(client, config.conversion_webhooks));
     let probe = probe::routes(tracer.clone(), config.probe);
+    let (packets, arming) = arming::routes(tracer.clone(), taps);
+    let routes = api::events(tracer.clone(), surveyor.clone());
     let result = tokio::select! {
+        Err(error) = arming => Err(error),
         error = tasks::run(&tracer, watcher, &surveyor, &store, logger) => error,
-        () = http::serve(events, api::events(tracer.clone(), surveyor.clone()).merge(probe)) => Ok(()),
+        () = http::serve(events, routes.merge(probe).merge(packets)) => Ok(()),
         () = http::serve(metrics, api::metrics(tracer.clone())) => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),

@@ -156,14 +156,18 @@ fn detail(record: &OutcomeRecord, verdict: Verdict, is_failure: bool) -> Detail 
         alert_from: (is_alert || clues.alert != 0).then(|| clues.alert_from.into()),
         client_cert_requested: clues.client_auth,
         no_server_name: clues.nameless,
-        tunnel: match clues.tunnel {
-            Tunnel::Vxlan if is_failure => Some(DatapathKind::Vxlan),
-            Tunnel::Geneve if is_failure => Some(DatapathKind::Geneve),
-            Tunnel::Ipip if is_failure => Some(DatapathKind::Ipip),
-            _ => None,
-        },
+        tunnel: tunnel_kind(clues.tunnel).filter(|_| is_failure),
         from_caller: has_data.then(|| record.from_caller.into()),
         from_webhook: has_data.then(|| record.from_webhook.into()),
+    }
+}
+
+pub(super) fn tunnel_kind(tunnel: Tunnel) -> Option<DatapathKind> {
+    match tunnel {
+        Tunnel::Vxlan => Some(DatapathKind::Vxlan),
+        Tunnel::Geneve => Some(DatapathKind::Geneve),
+        Tunnel::Ipip => Some(DatapathKind::Ipip),
+        Tunnel::WireGuard | Tunnel::None => None,
     }
 }
 

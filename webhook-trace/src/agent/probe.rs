@@ -6,7 +6,7 @@
 use std::{
     net::{IpAddr, SocketAddr},
     sync::{Arc, Mutex, PoisonError},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -27,13 +27,12 @@ use serde::Deserialize;
 use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
-use super::tracer::Shared;
+use super::{allowance::Allowance, tracer::Shared};
 use crate::model::{Certificate, Destination, ServedChain};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(1500);
 const MOST_ENDPOINTS: usize = 8;
 const LONGEST_CHAIN: usize = 8;
-/// On average one handshake in this time, and at most a burst's worth at once.
 const INTERVAL: Duration = Duration::from_millis(250);
 const BURST: u32 = 32;
 
@@ -43,8 +42,7 @@ type Refusal = (StatusCode, String);
 struct Prober {
     tracer: Shared,
     enabled: bool,
-    /// When the handshakes so far would have ended, had they been evenly spaced.
-    paid_until: Arc<Mutex<Instant>>,
+    handshakes: Allowance,
 }
 
 #[derive(Deserialize)]
@@ -53,13 +51,12 @@ struct Parameters {
 }
 
 pub(super) fn routes(tracer: Shared, enabled: bool) -> Router {
-    let paid_until = Arc::new(Mutex::new(Instant::now()));
     Router::new()
         .route("/v1/certificates", post(certificates))
         .with_state(Prober {
             tracer,
             enabled,
-            paid_until,
+            handshakes: Allowance::new(INTERVAL, BURST),
         })
 }
 
@@ -74,7 +71,12 @@ async fn certificates(
         ));
     }
     let (name, endpoints) = prober.targets(&parameters.backend)?;
-    prober.pay(endpoints.len())?;
+    if !prober.handshakes.take(endpoints.len()) {
+        return Err((
+            StatusCode::TOO_MANY_REQUESTS,
+            "too many probes: try again in a few seconds\n".to_owned(),
+        ));
+    }
     let chains = endpoints
         .into_iter()
         .map(async |endpoint| match served(endpoint, &name).await {
@@ -120,23 +122,6 @@ impl Prober {
                 "only a Service's pods on this node are probed\n".to_owned(),
             )),
         }
-    }
-
-    fn pay(&self, handshakes: usize) -> Result<(), Refusal> {
-        let mut paid_until = self
-            .paid_until
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let now = Instant::now();
-        let until = now.max(*paid_until) + INTERVAL * u32::try_from(handshakes).unwrap_or(BURST);
-        if until > now + INTERVAL * BURST {
-            return Err((
-                StatusCode::TOO_MANY_REQUESTS,
-                "too many probes: try again in a few seconds\n".to_owned(),
-            ));
-        }
-        *paid_until = until;
-        Ok(())
     }
 }
 

@@ -12,6 +12,7 @@ use ipnet::IpNet;
 use crate::{agent, cluster::KubeOptions, sensor};
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub(super) struct Args {
     /// This node's name in Kubernetes [default: the host name]
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
@@ -43,6 +44,9 @@ pub(super) struct Args {
     /// Never dial a local webhook pod to fetch the certificate that it serves
     #[arg(long)]
     no_probe: bool,
+    /// Let no client arm the agent, so that `capture` is refused and `why` watches no interface
+    #[arg(long)]
+    no_arming: bool,
     /// Behave as on a kernel that gives no drop reasons
     #[arg(long, hide = true)]
     no_drop_reasons: bool,
@@ -60,6 +64,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions, verbose: bool) -> Result
         targets: args.targets,
         conversion_webhooks: args.conversion_webhooks,
         probe: !args.no_probe,
+        arming: !args.no_arming,
         sensor: sensor::Options {
             drop_reasons: !args.no_drop_reasons,
             debug: verbose,

@@ -6,12 +6,18 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::sleep;
+use anyhow::{Result, bail};
+use tokio::time::{sleep, timeout};
 
 use super::output::tell;
 use crate::{
     diagnose::words::list,
-    evidence::{Collector, Question, Remote},
+    evidence::{
+        Collector, Question, Remote,
+        agents::Agent,
+        api::Unread,
+        schedule::{self, MOST_AGENTS},
+    },
 };
 
 /// For a command that has no `--timeout` of its own.
@@ -72,5 +78,30 @@ async fn narrate(collector: &Collector<Remote>) -> Infallible {
             );
             told = awaited;
         }
+    }
+}
+
+/// Fails if there are none at all.
+pub(super) async fn find_agents(collector: &Collector<Remote>) -> Result<Vec<Agent>> {
+    let find = async {
+        schedule::locate(collector).await;
+        collector.refresh_listing(MOST_AGENTS).await;
+    };
+    let is_late = timeout(TIMEOUT, Box::pin(find)).await.is_err();
+    match (
+        collector.agents(),
+        collector.unreachable(),
+        collector.unlisted(),
+    ) {
+        (agents, ..) if !agents.is_empty() => Ok(agents),
+        (_, Some(Unread::NoCluster(why)), _) => bail!("{why}"),
+        _ if is_late => {
+            bail!("the API server does not answer. Name an agent with --agent HOST:PORT")
+        }
+        (.., Some(why)) => bail!("{why}"),
+        _ => bail!(
+            "no agent runs on a node that matters. Install webhook-trace, or say where it is with \
+             --agent-namespace"
+        ),
     }
 }

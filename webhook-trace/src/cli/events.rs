@@ -12,7 +12,7 @@ use futures::{StreamExt, future::join_all, stream};
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{
-    asking::{Names, TIMEOUT},
+    asking::{Names, TIMEOUT, find_agents},
     duration,
     output::tell,
     wants_colour,
@@ -22,7 +22,6 @@ use crate::{
     evidence::{
         Collector, Question, Remote,
         agents::{AT_ONCE, Agent, AgentOptions, Notice, Query, follow},
-        api::Unread,
         schedule::{self, MOST_AGENTS},
     },
     model::Event,
@@ -147,31 +146,6 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         never = follow(query, agents.into_iter().zip(cursors).collect(), find, sender) => match never {},
         never = Box::pin(schedule::objects::follow(&collector, POLL)) => match never {},
         printed = printing => printed,
-    }
-}
-
-/// Fails if there are none at all.
-async fn find_agents(collector: &Found) -> Result<Vec<Agent>> {
-    let find = async {
-        schedule::locate(collector).await;
-        collector.refresh_listing(MOST_AGENTS).await;
-    };
-    let is_late = timeout(TIMEOUT, Box::pin(find)).await.is_err();
-    match (
-        collector.agents(),
-        collector.unreachable(),
-        collector.unlisted(),
-    ) {
-        (agents, ..) if !agents.is_empty() => Ok(agents),
-        (_, Some(Unread::NoCluster(why)), _) => bail!("{why}"),
-        _ if is_late => {
-            bail!("the API server does not answer. Name an agent with --agent HOST:PORT")
-        }
-        (.., Some(why)) => bail!("{why}"),
-        _ => bail!(
-            "no agent runs on a node that matters. Install webhook-trace, or say where it is with \
-             --agent-namespace"
-        ),
     }
 }
 

@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod agent;
 mod asking;
+mod capture;
 #[cfg(target_os = "linux")]
 mod check;
 mod denial;
@@ -25,7 +26,8 @@ use crate::cluster::KubeOptions;
 
 /// The answer is no: a backend is failing, a wait timed out, or the agent cannot run.
 const NO: u8 = 1;
-/// The command could not tell. clap exits with 2 for wrong usage.
+/// As clap has it.
+const WRONG_USAGE: u8 = 2;
 const CANNOT_TELL: u8 = 3;
 
 /// Shows why Kubernetes admission webhooks fail, from both ends of every connection
@@ -51,6 +53,8 @@ enum Command {
     Wait(wait::Args),
     /// Print what the agents saw
     Events(events::Args),
+    /// Write the packet headers of both ends to one pcapng file
+    Capture(capture::Args),
     /// Trace this node
     #[cfg(target_os = "linux")]
     Agent(agent::Args),
@@ -104,6 +108,7 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Top(args) => top::run(args, &cli.kube).await,
         Command::Wait(args) => wait::run(args, &cli.kube).await,
         Command::Events(args) => events::run(args, &cli.kube).await,
+        Command::Capture(args) => capture::run(args, &cli.kube).await,
         #[cfg(target_os = "linux")]
         Command::Agent(args) => agent::run(args, &cli.kube, cli.verbose).await,
         #[cfg(target_os = "linux")]

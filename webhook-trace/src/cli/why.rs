@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 
 use super::{
-    CANNOT_TELL, NO,
+    CANNOT_TELL, NO, WRONG_USAGE,
     asking::{Names, within},
     denial, duration,
     output::tell,
@@ -31,8 +31,6 @@ use crate::{
     report::{markdown, text},
     text::escape_json,
 };
-
-const WRONG_USAGE: u8 = 2;
 
 #[derive(clap::Args)]
 pub(super) struct Args {

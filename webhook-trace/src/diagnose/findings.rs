@@ -125,5 +125,6 @@ fn finding(
         timeline: explanation.timeline,
         alternatives: Vec::new(),
         hop: entry.hop,
+        last_seen: explanation.last_seen,
     }
 }

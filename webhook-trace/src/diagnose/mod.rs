@@ -20,9 +20,11 @@ mod status;
 mod steps;
 #[cfg(test)]
 pub mod tests;
+mod unanswered;
 mod verdict;
 pub mod words;
 
+pub use self::unanswered::Unanswered;
 use self::{
     facts::{backend::Facts, wire},
     rules::deadlock::Deadlock,
@@ -31,21 +33,31 @@ use self::{
 use crate::model::{BackendDiagnosis, Diagnosis, Evidence, FORMAT_VERSION, KnownFrom, Status};
 
 pub fn diagnose(evidence: &Evidence) -> Diagnosis {
-    let wires = wire::by_backend(evidence);
-    let backends = evidence.backends.iter().map(|objects| {
-        let wire = wires.get(objects.backend.name.as_str());
-        backend(&Facts::new(
-            evidence,
-            objects,
-            wire.cloned().unwrap_or_default(),
-        ))
-    });
-    let mut backends: Vec<_> = backends.collect();
+    let mut backends = each_backend(evidence, backend);
     backends.sort_by(|a, b| (&a.status, &a.backend).cmp(&(&b.status, &b.backend)));
     Diagnosis {
         version: FORMAT_VERSION,
         backends,
     }
+}
+
+/// The backends of which the nodes' interfaces could tell more.
+pub fn unanswered(evidence: &Evidence) -> Vec<Unanswered> {
+    let all = each_backend(evidence, unanswered::of);
+    all.into_iter().flatten().collect()
+}
+
+fn each_backend<T>(evidence: &Evidence, ask: fn(&Facts) -> T) -> Vec<T> {
+    let wires = wire::by_backend(evidence);
+    let answers = evidence.backends.iter().map(|objects| {
+        let wire = wires.get(objects.backend.name.as_str());
+        ask(&Facts::new(
+            evidence,
+            objects,
+            wire.cloned().unwrap_or_default(),
+        ))
+    });
+    answers.collect()
 }
 
 fn backend(facts: &Facts) -> BackendDiagnosis {

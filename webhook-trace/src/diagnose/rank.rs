@@ -21,14 +21,17 @@ pub fn rank<'a>(facts: &Facts, failure: Failure<'a>) -> Ranked<'a> {
         .iter()
         .filter_map(|rule| (rule.detect)(facts, &failure));
     let mut claims: Vec<_> = claims.collect();
-    claims.sort_by_key(|it| (it.basis.clone(), it.entry.specificity, it.entry.cause));
+    claims.sort_by_key(|it| {
+        let (basis, entry) = (it.basis.clone(), it.entry);
+        (it.is_only_possible, basis, entry.specificity, entry.cause)
+    });
     // The fallback claims everything.
     let winner = claims.remove(0);
     // A cause that was seen also accounts for the vaguer ones beneath it.
     claims.retain(|other| {
         other.entry.specificity != Specificity::Fallback
             && (winner.basis != Basis::Observed
-                || other.entry.specificity <= winner.entry.specificity)
+                || (!other.is_only_possible && other.entry.specificity <= winner.entry.specificity))
     });
     Ranked {
         failure,

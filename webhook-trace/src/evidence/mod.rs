@@ -5,7 +5,7 @@
 pub mod agents;
 pub mod api;
 pub mod changes;
-mod clock;
+pub mod clock;
 mod collector;
 mod counters;
 pub mod file;
@@ -17,6 +17,7 @@ mod question;
 mod remote;
 pub mod schedule;
 mod sources;
+pub mod trails;
 
 pub use self::{
     collector::{Collector, MOST_EVENTS, Which},

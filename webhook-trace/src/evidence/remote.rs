@@ -1,6 +1,9 @@
 //! The real sources: a cluster's API server, and its agents.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -8,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     Sources,
-    agents::{self, Agent, AgentOptions, AgentReading, Query, Scope},
+    agents::{self, Agent, AgentOptions, AgentReading, PacketLines, Query, Scope, Wanted},
     api::{Api, Unread},
     changes::{self, Changes, Watched},
     clock::Offset,
@@ -28,6 +31,9 @@ use crate::{
         ServedChain, WebhookKind,
     },
 };
+
+/// A schedule hangs up long before. This is for a client that vanishes without a word.
+const LONGEST_WATCH: Duration = Duration::from_mins(1);
 
 pub struct Remote {
     kube: KubeOptions,
@@ -157,5 +163,9 @@ impl Sources for Remote {
 
     async fn certificates(&self, agent: &Agent, backend: &str) -> Result<Vec<ServedChain>> {
         agent.certificates(backend).await
+    }
+
+    async fn arm(&self, agent: &Agent, backends: &[String]) -> Result<PacketLines> {
+        agent.arm(backends, LONGEST_WATCH, Wanted::Notable).await
     }
 }

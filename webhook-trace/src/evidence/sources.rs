@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{
-    agents::{Agent, AgentReading, Query, Scope},
+    agents::{Agent, AgentReading, PacketLines, Query, Scope},
     api::Unread,
     changes::{Changes, Watched},
     clock::Offset,
@@ -46,4 +46,6 @@ pub trait Sources {
     async fn agents(&self, scope: &Scope) -> Result<Vec<Agent>>;
     async fn read_agent(&self, agent: &Agent, query: &Query) -> Result<AgentReading>;
     async fn certificates(&self, agent: &Agent, backend: &str) -> Result<Vec<ServedChain>>;
+    /// Arms the agent, for notable packets.
+    async fn arm(&self, agent: &Agent, backends: &[String]) -> Result<PacketLines>;
 }

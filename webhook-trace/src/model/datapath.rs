@@ -13,8 +13,10 @@ open_enum!(DatapathKind {
     Ipvs = "ipvs",
     Netkit = "netkit",
     OpenVSwitch = "openvswitch",
+    Tun = "tun",
     Vxlan = "vxlan",
     WireGuard = "wireguard",
+    Xdp = "xdp",
 });
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +52,8 @@ impl DatapathKind {
             Self::Ipip => "IPIP",
             Self::Ipvs => "IPVS",
             Self::OpenVSwitch => "Open vSwitch",
+            Self::Tun => "TUN",
+            Self::Xdp => "XDP",
             Self::Vxlan => "VXLAN",
             Self::WireGuard => "WireGuard",
             Self::Netkit | Self::Unrecognised(_) => self.as_str(),

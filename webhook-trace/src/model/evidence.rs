@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentStatus, Backend, BackendLoss, Change, ClusterFacts, Endpoint, Event, LossReason, PodFacts,
-    PolicyFacts, Reason, Replica, ServedChain, ServiceLookup, WebhookSpec,
+    AgentStatus, Arming, Backend, BackendLoss, Change, ClusterFacts, Endpoint, Event, LossReason,
+    PodFacts, PolicyFacts, Reason, Replica, ServedChain, ServiceLookup, WebhookSpec,
 };
 
 /// Rises only when an older release would misread the file. New fields need no new version.
@@ -28,6 +28,9 @@ pub struct Evidence {
     pub agents: Vec<AgentEvidence>,
     /// Agents that did not answer, by node or address, and why.
     pub agents_missing: BTreeMap<String, String>,
+    /// In order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub armings: Vec<Arming>,
     /// Sources that could not be read.
     pub blind_spots: Vec<String>,
 }

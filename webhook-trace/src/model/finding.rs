@@ -65,6 +65,16 @@ pub struct Finding {
     /// Where calls break, if at one place.
     #[serde(skip)]
     pub hop: Option<Hop>,
+    #[serde(skip)]
+    pub last_seen: Option<LastSeen>,
+}
+
+/// How far a lost packet is known to have come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LastSeen {
+    pub hop: Hop,
+    /// Such as `at eth0`.
+    pub how: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

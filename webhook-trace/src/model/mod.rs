@@ -2,6 +2,7 @@
 //!
 //! A reader may be older than the writer, so enumerations are open and unknown fields are allowed.
 
+mod arming;
 mod backend;
 mod calls;
 mod certificate;
@@ -12,10 +13,12 @@ mod evidence;
 mod finding;
 mod names;
 mod objects;
+mod packet;
 mod status;
 mod symptom;
 
 pub use self::{
+    arming::{ArmedNode, Arming, Trail},
     backend::{Backend, DEFAULT_TIMEOUT_SECONDS, Destination, Endpoint, Webhook, is_named},
     calls::{CallCounts, Reading, Replica},
     certificate::{CaBundle, Certificate, ServedChain},
@@ -28,13 +31,14 @@ pub use self::{
     },
     finding::{
         Alternative, BackendDiagnosis, Basis, Cause, Clue, Diagnosis, EndpointDiagnosis, Finding,
-        FixStep, Hop, Moment, Status,
+        FixStep, Hop, LastSeen, Moment, Status,
     },
     names::{CallerKind, Outcome, OutcomeResult, Side, Stage, WebhookKind},
     objects::{
         Availability, ClusterFacts, Labels, PodFacts, PolicyFacts, ProxySettings, ServiceFacts,
         ServiceLookup, WebhookSpec,
     },
+    packet::{LONGEST_ARMING, MOST_ARMED_BACKENDS, Packet, PacketLine, Point, TapReport},
     status::{
         AgentStatus, Answers, BackendLoss, BackendStatus, Counts, EndpointStatus, Hook,
         IndexStatus, Latency, Listener, LossReason, Losses, OutcomeCount,

@@ -76,11 +76,14 @@ impl KernelTypes {
             skb_head: at(&skb, "head")?,
             skb_data: at(&skb, "data")?,
             skb_tail: at(&skb, "tail")?,
+            skb_len: at(&skb, "len")?,
+            skb_protocol: at(&skb, "protocol")?,
             skb_network_header: at(&skb, "network_header")?,
             skb_icmp_errno: at(&skb, "cb")? + of("sock_exterr_skb", "ee")?,
             skb_conntrack,
             conntrack_original_port,
             dst_dev: of("dst_entry", "dev")?,
+            dev_name: at(&device, "name")?,
             dev_net: at(&device, "nd_net")?,
             dev_flags: at(&device, "flags")?,
             dev_link_ops: at(&device, "rtnl_link_ops")?,
@@ -91,7 +94,6 @@ impl KernelTypes {
             net_inode: of("net", "ns")? + of("ns_common", "inum")?,
             task_leader: at(&task, "group_leader")?,
             task_name: at(&task, "comm")?,
-            padding: 0,
         })
     }
 

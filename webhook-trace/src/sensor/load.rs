@@ -27,6 +27,8 @@ use super::{
     drop_reasons::DropReasons,
     maps::{self, Maps, Plain},
     refusal::{explain, rule_out_lockdown},
+    syscall,
+    taps::{self, Taps},
 };
 use crate::model::Hook;
 
@@ -104,6 +106,7 @@ pub(super) struct Programs {
 pub struct Loaded {
     programs: Programs,
     drop_reasons: DropReasons,
+    tap_failure: Option<anyhow::Error>,
     pub logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
@@ -144,7 +147,9 @@ impl Loaded {
         programs.each_hook("load", |_, hook| {
             failures.remove(hook.program).map_or(Ok(()), Err)
         })?;
+        let mut others = failures.into_iter();
         Ok(Self {
+            tap_failure: (others.next()).map(|(name, error)| explain("load", &name, error)),
             programs,
             drop_reasons,
             logger,
@@ -153,6 +158,14 @@ impl Loaded {
 
     pub fn blind_spots(&self) -> Vec<String> {
         self.programs.blind_spots()
+    }
+
+    /// Tracing works without them.
+    pub fn take_taps(&mut self, cgroup: &Cgroup) -> Result<Taps> {
+        match self.tap_failure.take() {
+            Some(error) => Err(error),
+            None => Taps::take(&mut self.programs.ebpf, cgroup.open()?),
+        }
     }
 
     pub fn attach(self, cgroup: &Cgroup) -> Result<Sensor> {
@@ -205,8 +218,9 @@ fn load_all(ebpf: &mut Ebpf, btf: &Btf) -> HashMap<String, ProgramError> {
     thread::scope(|scope| {
         let loads = ebpf.programs_mut().map(|(name, program)| {
             let hook = HOOKS.iter().find(|hook| hook.program == name);
+            let hook = hook.map(|hook| hook.name).or(taps::hook(name));
             scope.spawn(move || {
-                let error = load(program, hook.map_or(name, |hook| hook.name), btf).err()?;
+                let error = load(program, hook.unwrap_or(name), btf).err()?;
                 Some((name.to_owned(), error))
             })
         });
@@ -323,21 +337,16 @@ impl Programs {
     }
 
     pub(super) fn skipped_runs(&self) -> SkippedRuns {
-        let skipped = |program: &Program| {
-            let fd = program.fd().ok()?.as_fd().as_raw_fd();
-            let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
-            let line = info
-                .lines()
-                .find_map(|line| line.strip_prefix("recursion_misses:"))?;
-            line.trim().parse::<u64>().ok()
-        };
         let mut runs = SkippedRuns::default();
-        for (name, program) in self.ebpf.programs() {
+        let programs = self.ebpf.programs();
+        for (name, program) in programs.filter(|(name, _)| taps::hook(name).is_none()) {
             let sum = match name {
                 STATE => &mut runs.state_changes,
                 _ => &mut runs.packets,
             };
-            *sum += skipped(program).unwrap_or(0);
+            *sum += program
+                .fd()
+                .map_or(0, |fd| syscall::skipped_runs(fd.as_fd()));
         }
         runs
     }

@@ -13,6 +13,7 @@ pub mod preflight;
 mod refusal;
 mod sweep;
 mod syscall;
+mod taps;
 mod watch;
 
 use std::{
@@ -33,6 +34,7 @@ pub use self::{
     clock::Clock,
     drop_reasons::DropReasons,
     load::{Loaded, Options, SkippedRuns},
+    taps::{Attached, Taps},
     watch::Plan,
 };
 use self::{maps::Maps, watch::Applied};

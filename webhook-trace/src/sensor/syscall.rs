@@ -1,7 +1,7 @@
 //! The commands of the `bpf` system call that aya does not offer.
 
 use std::{
-    io,
+    fs, io,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
@@ -31,6 +31,24 @@ pub(super) fn link(
     let mut attributes = [word(program), word(cgroup), attach_type];
     // SAFETY: the command begins with these three numbers. Its descriptor is new, so it is ours.
     unsafe { bpf(LINK_CREATE, &mut attributes).map(|link| OwnedFd::from_raw_fd(link)) }
+}
+
+/// The program stays on the tracepoint that it was loaded for, until the link is dropped.
+pub(super) fn trace(program: BorrowedFd) -> io::Result<OwnedFd> {
+    const RAW_TRACEPOINT_OPEN: i32 = 17;
+    let mut attributes = [0, 0, word(program), 0];
+    // SAFETY: the pointer to a name is null. The descriptor is new, so it is ours.
+    unsafe { bpf(RAW_TRACEPOINT_OPEN, &mut attributes).map(|link| OwnedFd::from_raw_fd(link)) }
+}
+
+/// Runs that the kernel skipped because the program was already running on that CPU.
+pub(super) fn skipped_runs(program: BorrowedFd) -> u64 {
+    let path = format!("/proc/self/fdinfo/{}", program.as_raw_fd());
+    let info = fs::read_to_string(path).unwrap_or_default();
+    let mut counts = info
+        .lines()
+        .filter_map(|line| line.strip_prefix("recursion_misses:"));
+    counts.find_map(|it| it.trim().parse().ok()).unwrap_or(0)
 }
 
 /// Whether the cgroup has a program of this type that was not attached to run beside others.

@@ -85,7 +85,7 @@ impl Sensor {
 }
 
 /// Writes only the difference. Returns the keys that the table had no room for.
-fn sync<K: Pod + Eq + Hash, V: Pod + PartialEq>(
+pub(super) fn sync<K: Pod + Eq + Hash, V: Pod + PartialEq>(
     table: &mut Table<K, V>,
     applied: &mut HashMap<K, V>,
     wanted: &HashMap<K, V>,

@@ -110,16 +110,20 @@ pub const OPEN_VSWITCH: Tool = debian(
     "ovs-vswitchd ovsdb-server ovsdb-tool ovs-vsctl ovs-ofctl",
 );
 pub const STRACE: Tool = debian("strace", "strace");
+pub const TCPDUMP: Tool = debian("tcpdump", "tcpdump");
+pub const TSHARK: Tool = debian("tshark", "tshark");
 
 /// What the lab needs for its cluster.
 pub const LAB: &[Tool] = &[KUBERNETES, ETCD, IPROUTE, NFTABLES, IPTABLES];
 /// What the end-to-end tests need besides.
-pub const END_TO_END: &[Tool] = &[HELM, PROMETHEUS, CONTAINERD, RUNC, CNI, STRACE];
+pub const END_TO_END: &[Tool] = &[
+    HELM, PROMETHEUS, CONTAINERD, RUNC, CNI, STRACE, TCPDUMP, TSHARK,
+];
 /// What the benchmark compares the agent with.
 pub const PEERS: &[Tool] = &[
     debian("libbpf-tools", "tcpstates"),
     debian("bpftrace", "bpftrace"),
-    debian("tcpdump", "tcpdump"),
+    TCPDUMP,
 ];
 
 const fn debian(package: &'static str, programs: &'static str) -> Tool {

@@ -65,6 +65,10 @@ spec:
             {{- if not .Values.agent.certificateProbe }}
             - --no-probe
             {{- end }}
+            {{- /* An upgrade with --reuse-values has no such value. */}}
+            {{- if eq (toString .Values.agent.arming) "false" }}
+            - --no-arming
+            {{- end }}
             {{- range .Values.agent.extraArgs }}
             - {{ . | quote }}
             {{- end }}

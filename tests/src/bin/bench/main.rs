@@ -3,6 +3,7 @@
 //! It prints Markdown. `docs/performance.md` explains each part.
 #![expect(clippy::cast_precision_loss, reason = "counts become figures")]
 
+mod armed;
 mod churn;
 mod client;
 mod crowd;
@@ -33,6 +34,7 @@ struct Arguments {
 enum Part {
     RoundTrips,
     KernelTime,
+    Armed,
     Storm,
     Hanging,
     Scale,
@@ -60,6 +62,7 @@ fn main() -> Result<()> {
         match part {
             Part::RoundTrips => round_trips::run(),
             Part::KernelTime => kernel_time::run(),
+            Part::Armed => armed::run(),
             Part::Storm => storm::run(),
             Part::Hanging => hanging::run(),
             Part::Scale => scale::backends(),

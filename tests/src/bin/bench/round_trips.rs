@@ -51,6 +51,15 @@ pub fn run() -> Result<()> {
 
 /// The time of each trip on each stand, over new connections.
 pub fn take_turns(stands: &[Stand], port: u16, size: usize) -> Result<Vec<Rounds>> {
+    take_so_many_turns(stands, port, size, TRIPS)
+}
+
+pub fn take_so_many_turns(
+    stands: &[Stand],
+    port: u16,
+    size: usize,
+    trips: usize,
+) -> Result<Vec<Rounds>> {
     let connections = stands.iter().map(|stand| stand.connect(port));
     let connections = connections.collect::<Result<Vec<_>>>()?;
     let (mut times, mut message) = (vec![Rounds::default(); stands.len()], vec![0; size]);
@@ -58,7 +67,7 @@ pub fn take_turns(stands: &[Stand], port: u16, size: usize) -> Result<Vec<Rounds
         (0..stands.len()).collect::<Vec<_>>(),
         fastrand::Rng::with_seed(1),
     );
-    for _ in 0..TRIPS {
+    for _ in 0..trips {
         random.shuffle(&mut order);
         for &stand in &order {
             let [client, server] = &connections[stand];

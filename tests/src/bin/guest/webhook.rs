@@ -57,6 +57,10 @@ impl Certificates {
             ca: self.ca.clone(),
             handler,
         };
+        self.caller(to, action)
+    }
+
+    pub fn caller(&self, to: SocketAddr, action: Action) -> Result<Command> {
         Role::Client(client::Config { to, action }).command_as(&self.caller)
     }
 }

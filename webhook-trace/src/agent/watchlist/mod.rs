@@ -110,6 +110,10 @@ impl Watchlist {
         self.backends.contains_key(backend)
     }
 
+    pub(super) fn named(&self, names: &[String]) -> impl Iterator<Item = &Watched> {
+        names.iter().filter_map(|name| self.backends.get(&**name))
+    }
+
     /// The backends that a slot counts for.
     pub(super) fn members(&self, slot: Slot) -> impl Iterator<Item = &Watched> {
         self.slots

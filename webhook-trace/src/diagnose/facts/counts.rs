@@ -3,12 +3,12 @@
 //! They are cumulative, so a failure in them has no time. It can be dated in two ways only: the
 //! counters began within the window, or they rose between two readings of one replica.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{connections::Connection, timeline::shift};
-use crate::model::{BackendEvidence, CaBundle, CallCounts, Evidence, WebhookSpec};
+use crate::model::{Arming, BackendEvidence, CaBundle, CallCounts, Evidence, Reading, WebhookSpec};
 
 /// Calls end by other timers than `timeoutSeconds`: a handshake after 10 s, a dial through a tunnel
 /// after 5 s, and any call at its client's own. No refusal takes this long.
@@ -68,6 +68,31 @@ impl Tally {
     pub fn http_errors(&self) -> u64 {
         self.statuses.values().copied().fold(0, u64::saturating_add)
     }
+}
+
+/// When each call began that the API server counted as timed out while the agents were armed.
+pub fn timed_out_calls(
+    arming: &Arming,
+    objects: &BackendEvidence,
+) -> impl Iterator<Item = RangeInclusive<Timestamp>> {
+    let specs = objects.specs.iter();
+    let specs = specs.filter(|spec| spec.is_admission() && !spec.shares_name);
+    specs.flat_map(|spec| {
+        arming.rises.iter().filter_map(|rise| {
+            let (earlier, latest) = (rise.earlier.as_ref()?, &rise.latest);
+            let timeout = f64::from(spec.timeout_seconds);
+            let slowest = |reading: &Reading| {
+                let mut bounds = reading.of(&spec.webhook)?.slower_than.iter().copied();
+                bounds.rfind(|(bound, _)| *bound <= timeout)
+            };
+            let (bound, slow) = slowest(latest)?;
+            let before = |time: Timestamp, seconds| {
+                (time.checked_sub(SignedDuration::try_from_secs_f64(seconds).ok()?)).ok()
+            };
+            (slow > slowest(earlier).map_or(0, |it| it.1))
+                .then_some(before(earlier.time, timeout)?..=before(latest.time, bound)?)
+        })
+    })
 }
 
 #[derive(Clone, Debug)]

@@ -181,10 +181,15 @@ pub fn doubt(facts: &Facts, view: &View, side: &Side, sought: Sought) -> Option<
 }
 
 /// Says why this node may have discarded a packet after `since` with no event for it.
-pub fn hidden_drops(view: &View, since: Timestamp) -> Option<Doubt> {
+/// Of the datapaths that hide all their drops, only those count that `matters` picks.
+pub fn hidden_drops(
+    view: &View,
+    since: Timestamp,
+    matters: impl Fn(&DatapathKind) -> bool,
+) -> Option<Doubt> {
     let lapse = view.agent.status.datapaths.iter().find_map(|datapath| {
         let kind = datapath.kind.clone();
-        if datapath.hides_drops {
+        if datapath.hides_drops && matters(&kind) {
             return Some(Lapse::DropsHidden(kind));
         }
         let drops = datapath.dropped.as_ref().filter(|all| all.last >= since)?;

@@ -9,6 +9,7 @@ pub mod coverage;
 pub mod listeners;
 pub mod pods;
 pub mod reports;
+pub mod retransmission;
 pub mod route;
 pub mod strangers;
 pub mod timeline;

@@ -3,6 +3,7 @@
 pub mod counted;
 pub mod failure;
 pub mod foreseen;
+pub mod passage;
 pub mod reported;
 pub mod silence;
 pub mod state;

@@ -135,7 +135,8 @@ impl Rule for OnCallerNode {
         .observed([format!(
             "The kernel on {} gives the reason {}",
             discard.node, discard.reason
-        )]);
+        )])
+        .last_seen(Some((Hop::CallerNode, "as it was dropped".to_owned())));
         match discard.advice(scope) {
             Some(advice) => explanation.advise(advice),
             None => explanation
@@ -220,7 +221,8 @@ impl Rule for OnWebhookNode {
         ))
         .observed([format!(
             "The kernel on {node} gives the reason {reason}, for traffic from {sources}"
-        )]);
+        )])
+        .last_seen(Some((Hop::WebhookNode, "as it was dropped".to_owned())));
         if let Some(advice) = self.discard.advice(scope) {
             return explanation.advise(advice);
         }

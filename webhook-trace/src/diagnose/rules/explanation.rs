@@ -6,7 +6,7 @@ use crate::{
         steps::{Change, Step, Words},
         words::{inferred, observed},
     },
-    model::{Clue, Moment},
+    model::{Clue, Hop, LastSeen, Moment},
 };
 
 #[derive(Default)]
@@ -15,6 +15,7 @@ pub struct Explanation {
     pub clues: Vec<Clue>,
     pub steps: Vec<Step>,
     pub timeline: Vec<Moment>,
+    pub last_seen: Option<LastSeen>,
     /// What the steps have to write, which the failing webhook may itself block.
     pub repairs: Vec<Repair>,
 }
@@ -54,6 +55,11 @@ impl Explanation {
 
     pub fn change(mut self, change: Change) -> Self {
         self.steps.push(Step::Change(change));
+        self
+    }
+
+    pub fn last_seen(mut self, place: Option<(Hop, String)>) -> Self {
+        self.last_seen = place.map(|(hop, how)| LastSeen { hop, how });
         self
     }
 

@@ -5,6 +5,7 @@ pub mod deadlock;
 mod detour;
 mod discard;
 pub mod explanation;
+mod lost_on_node;
 mod mtu;
 mod network;
 mod no_endpoints;
@@ -45,6 +46,7 @@ pub static RULES: &[Registered] = &[
     register::<not_routed::NotRouted>(),
     register::<discard::OnCallerNode>(),
     register::<discard::OnWebhookNode>(),
+    register::<lost_on_node::LostOnNode>(),
     register::<network::Dropped>(),
     register::<network::ReplyDropped>(),
     register::<mtu::MtuBlackhole>(),

@@ -6,19 +6,21 @@ use super::{
     explanation::Explanation,
     rule::{Claim, Entry, Presence, Rule, Section, Specificity},
     scope::Scope,
+    shared::interface,
 };
 use crate::{
     diagnose::{
         facts::{
             backend::Facts,
-            coverage::{failures, sees_callers},
+            coverage::{Doubt, Lapse, hidden_drops},
             route,
         },
         failures::{
-            failure::{Failure, Source},
+            failure::Failure,
+            passage::{Passage, Sent},
             silence,
         },
-        words::count,
+        words::{count, span},
     },
     model::{Cause, DatapathKind, Hop, Outcome, Side, Symptom},
 };
@@ -28,6 +30,8 @@ pub struct Dropped {
     is_rejected: bool,
     /// Those that the pods' traffic may take. None for pods on the host network.
     tunnels: BTreeSet<DatapathKind>,
+    hidden_on_caller: Option<Doubt>,
+    passage: Passage,
 }
 
 enum Lost {
@@ -44,19 +48,27 @@ impl Rule for Dropped {
         hop: Some(Hop::Network),
         section: Section::Network,
         symptom: "`context deadline exceeded`, often only with more than one node.",
-        known_by: "SYNs left the caller, or calls failed at their timeout, and the agent beside \
-                   the pod saw nothing arrive. Always `inferred`, and only if that agent was \
-                   already watching the address, missed no packet, and is on a datapath whose \
-                   drops it can see.",
+        known_by: "Packets were sent while the agent beside the pod was \
+                   [armed](why.md#watching-the-interface), and none reached its node's interface. \
+                   If the interface was not watched, the finding says so. It is then given only if \
+                   that agent was already watching the address, missed no packet, and is on a \
+                   datapath whose drops it can see. Always `inferred`.",
         fix: "In the security group, NACL or cloud firewall, allow the printed source to the pod's \
               own port, which is rarely the Service's 443. Over an overlay, allow the tunnel \
               itself, which the fix names.",
     };
 
     fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
-        if !never_arrived(facts, failure) || silence::doubt(facts, failure).is_some() {
+        if !silence::never_arrived(facts, failure) {
             return None;
         }
+        let passage = Passage::of(facts, failure);
+        let is_only_possible = match (&passage, passage.doubt(facts, failure)) {
+            (Passage::Swallowed(seen), _) if seen.is_callers => return None,
+            (Passage::Swallowed(_), _) | (_, Some(Doubt::Agent(_, Lapse::DropsHidden(_)))) => true,
+            (_, Some(_)) => return None,
+            (_, None) => false,
+        };
         let dials = failure.connections().iter();
         let lost = match failure.connection() {
             None => Lost::Calls,
@@ -69,8 +81,15 @@ impl Rule for Dropped {
             lost,
             is_rejected: matches!(failure.symptom, Symptom::Refused | Symptom::Unreachable),
             tunnels: tunnels(facts, failure),
+            hidden_on_caller: hidden_on_caller(facts, failure),
+            passage,
         };
+        if is_only_possible {
+            return Some(Claim::possible(found));
+        }
+        let is_absent = found.passage.is_settled();
         Some(Claim::inferred(found).presence(match is_open {
+            false if is_absent => Presence::Still,
             false => Presence::Unknown,
             true if failure.is_hearsay() && failure.is_of_this_moment(facts) => Presence::Unknown,
             true if failure.endpoint.is_some() || route::probe_is_like_a_call(facts) => {
@@ -96,6 +115,7 @@ impl Rule for Dropped {
                  pod or that node's firewall"
             ),
         };
+        let has_left = !matches!(self.lost, Lost::Calls);
         let is_other = |port: &u16| scope.endpoints.iter().all(|at| at.address.port() != *port);
         let service_port = scope.service().map(|(.., port)| port).filter(is_other);
         let not = service_port.map(|port| format!(" (not {port}, which is only the Service's)"));
@@ -106,11 +126,9 @@ impl Rule for Dropped {
             "Packets are {fate} between {from} and {nodes}: typically a security group, NACL or \
              cloud firewall."
         ))
-        .inferred([lost])
-        .observed([format!(
-            "The agent on {nodes} was watching {}, and missed no packet",
-            scope.places()
-        )])
+        .inferred(Some(lost).filter(|_| !self.passage.is_settled()))
+        .observed(self.silence(scope))
+        .inferred(self.hidden_on_caller.iter().map(|it| format!("But {it}")))
         .advise(format!(
             "Allow {}{} from {} to {} on {nodes}.",
             scope.tcp_ports(),
@@ -124,39 +142,49 @@ impl Rule for Dropped {
                 tunnels.collect::<Vec<_>>().join("; ")
             )
         }))
+        .inspect(
+            "For the network team, capture both ends",
+            Some(scope.capture()),
+        )
+        .last_seen(has_left.then(|| (Hop::CallerNode, "as it left".to_owned())))
     }
 }
 
-fn never_arrived(facts: &Facts, failure: &Failure) -> bool {
-    let symptom = failure.symptom;
-    match &failure.source {
-        Source::Wire(_) => {
-            !failure.has_arrived()
-                && failure.discard().is_none()
-                && (symptom.is_dial() || symptom == Symptom::RequestUnacked)
-                && (failure.endpoint.is_some() || symptom.is_timeout())
-        }
-        Source::Probe(_) => matches!(
-            symptom,
-            Symptom::Timeout | Symptom::DialTimeout | Symptom::Unreachable
-        ),
-        Source::Reported(_) | Source::Counters(_) => {
-            let since = failure.visible_from(facts);
-            let none_waited =
-                (facts.counts.as_ref()).is_some_and(|it| it.complete && it.total.slow == 0);
-            // An arrival before the window has no event here, and is only in the agent's counts.
-            let mut views = facts.wire.views.iter();
-            let failed_there = since < facts.evidence.window_start()
-                && views.any(|view| failures(view, &Side::Webhook, |_| true) > 0);
-            // With an agent beside the API server, a call that set out would have been seen to.
-            matches!(symptom, Symptom::Timeout | Symptom::DialTimeout)
-                && !sees_callers(facts, since)
-                && !none_waited
-                && !failed_there
-                && (route::proxy(facts).is_none() || facts.has_ever_worked())
-        }
-        Source::Objects | Source::Foreseen => false,
+impl Dropped {
+    /// What the webhook's node did not see.
+    fn silence(&self, scope: &Scope) -> Option<String> {
+        let (from, nodes) = (scope.callers(), scope.nodes());
+        Some(match &self.passage {
+            Passage::Absent { sent, watched } => {
+                let sent = match sent {
+                    Sent::Seen(packets) => format!("{} left {from}", count(*packets, "packet")),
+                    Sent::Probe => "the API server's probe dialled the pod".to_owned(),
+                    Sent::TimedOutCalls => "the API server counted calls that timed out".to_owned(),
+                    Sent::Dial => format!("a dial from {from} went on"),
+                };
+                format!(
+                    "The interface of {nodes} was watched for {}. Meanwhile {sent}, and nothing of \
+                     that reached the interface",
+                    span(*watched)
+                )
+            }
+            Passage::Unwatched(why) => format!(
+                "The agent on {nodes} saw the sockets and the kernel's drops for {}, and missed no \
+                 packet. {}",
+                scope.places(),
+                interface::unwatched(why, &nodes)
+            ),
+            Passage::Swallowed(_) => return None,
+        })
     }
+}
+
+/// A packet is seen to leave its socket, and not the caller's node.
+fn hidden_on_caller(facts: &Facts, failure: &Failure) -> Option<Doubt> {
+    let caller = failure.seen_on(&Side::Caller)?;
+    let mut views = facts.wire.views.iter();
+    let view = views.find(|view| view.node() == caller.node)?;
+    hidden_drops(view, caller.began(), |kind| *kind != DatapathKind::Xdp)
 }
 
 /// Those that the nodes on the path have, or all if they report none.
@@ -238,8 +266,77 @@ impl Rule for ReplyDropped {
 mod tests {
     use crate::{
         diagnose::tests::scene::Scene,
-        model::Outcome::{PacketDropped, SynTimeout, SynackTimeout},
+        model::{
+            DatapathKind,
+            Outcome::{PacketDropped, SynTimeout, SynackTimeout},
+        },
     };
+
+    #[test]
+    fn a_watched_interface_settles_it_on_any_datapath_that_comes_after() {
+        let scene = |kind| {
+            Scene::new()
+                .ago(4)
+                .at_caller(SynTimeout)
+                .hides_drops(kind)
+                .armed(3)
+        };
+        (scene(DatapathKind::OpenVSwitch).sends())
+            .is("broken dropped_in_network?")
+            .says("watched for 3.0 s. Meanwhile 1 packet left cp");
+        scene(DatapathKind::OpenVSwitch)
+            .is("broken unexplained?")
+            .says("none is known to have been sent");
+        (scene(DatapathKind::Xdp).sends())
+            .is("broken unexplained?")
+            .or_else("lost_on_webhook_node");
+    }
+
+    #[test]
+    fn an_agent_that_is_seconds_old_needs_only_to_know_that_packets_were_sent() {
+        let fresh = || {
+            Scene::new()
+                .no_caller_agent()
+                .timed_out(3)
+                .counted_for_a_day()
+                .ago(14)
+                .installed()
+        };
+        fresh().armed(12).is("unknown unexplained?");
+        (fresh().armed(12).ago(8).times_out_while_armed())
+            .is("broken dropped_in_network?")
+            .says("counted calls that timed out");
+        // Its last SYN before the timeout may have come earlier, and the next has not come yet.
+        (fresh().armed(3).ago(1).times_out_while_armed()).is("unknown unexplained?");
+        // A slow handler's caller closes the connection.
+        (fresh()
+            .armed(12)
+            .ago(8)
+            .times_out_while_armed()
+            .arrives("eth0"))
+        .trail(|it| (it.was_handled, it.unhandled) = (true, Vec::new()))
+        .is("unknown unexplained?");
+        (fresh().armed(4).ago(4).probe_hangs())
+            .is("broken dropped_in_network?")
+            .says("probe dialled the pod");
+    }
+
+    #[test]
+    fn under_ipvs_a_dial_is_known_to_go_on() {
+        let scene = |ago| {
+            Scene::new()
+                .datapath(DatapathKind::Ipvs)
+                .ago(ago)
+                .untranslated(SynTimeout)
+                .armed(5)
+        };
+        scene(7)
+            .is("broken dropped_in_network?")
+            .says("a dial from cp went on");
+        scene(40)
+            .is("broken dropped_in_network?")
+            .says("was not watched");
+    }
 
     #[test]
     fn silence_counts_only_from_an_agent_that_was_watching() {

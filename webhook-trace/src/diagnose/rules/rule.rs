@@ -54,6 +54,7 @@ pub enum Section {
 pub struct Claim<R> {
     rule: R,
     basis: Basis,
+    is_only_possible: bool,
     presence: Presence,
     endpoints: Vec<Endpoint>,
 }
@@ -68,6 +69,7 @@ impl<R> Claim<R> {
             } else {
                 Basis::Inferred
             },
+            is_only_possible: false,
             presence: Presence::Unknown,
             endpoints: Vec::new(),
         }
@@ -79,6 +81,14 @@ impl<R> Claim<R> {
 
     pub fn inferred(rule: R) -> Self {
         Self::new(rule, false)
+    }
+
+    /// Another cause fits just as well, so this one is named and never wins.
+    pub fn possible(rule: R) -> Self {
+        Self {
+            is_only_possible: true,
+            ..Self::inferred(rule)
+        }
     }
 
     pub fn presence(self, presence: Presence) -> Self {
@@ -96,6 +106,7 @@ impl<R> Claim<R> {
 pub struct Candidate {
     pub entry: &'static Entry,
     pub basis: Basis,
+    pub is_only_possible: bool,
     pub presence: Presence,
     /// Empty where the rule knows no better than the failure.
     pub endpoints: Vec<Endpoint>,
@@ -115,6 +126,7 @@ pub const fn register<R: Rule>() -> Registered {
             Some(Candidate {
                 entry: R::ENTRY,
                 basis: claim.basis,
+                is_only_possible: claim.is_only_possible,
                 presence: claim.presence,
                 endpoints: claim.endpoints,
                 explain: Box::new(move |scope| claim.rule.explain(scope)),

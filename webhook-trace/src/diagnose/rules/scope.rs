@@ -179,6 +179,16 @@ impl Scope {
         self.on_pod("logs", &["--all-containers", "--tail=50"])
     }
 
+    pub fn capture(&self) -> Words {
+        words(&[
+            "webhook-trace",
+            "capture",
+            &self.backend.name,
+            "-w",
+            "webhook.pcapng",
+        ])
+    }
+
     pub fn wait(&self) -> Option<Words> {
         let configuration = self.backend.webhooks.first().map(|it| &it.configuration);
         let name = configuration.unwrap_or(&self.backend.name);

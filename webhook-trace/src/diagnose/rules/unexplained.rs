@@ -7,6 +7,7 @@ use super::{
     shared::{
         chain::{self, Chain},
         hints::{Hint, is_unnamed},
+        interface,
         policies::Policies,
     },
 };
@@ -19,6 +20,7 @@ use crate::{
         },
         failures::{
             failure::{Failure, Source},
+            passage::{Passage, Unwatched},
             silence,
         },
     },
@@ -31,6 +33,7 @@ pub struct Unexplained {
     was_sent: bool,
     path: Path,
     doubt: Option<Doubt>,
+    unwatched: Option<Unwatched>,
     policies: Policies,
     chain: Option<Chain>,
     missing: Vec<Missing>,
@@ -52,6 +55,8 @@ enum Missing {
     Error,
     Probe,
     Agent,
+    /// Its agent cannot be armed.
+    Interface,
 }
 
 impl Rule for Unexplained {
@@ -68,7 +73,16 @@ impl Rule for Unexplained {
 
     fn detect(facts: &Facts, failure: &Failure) -> Option<Claim<Self>> {
         let (symptom, suspects) = (failure.symptom, failure.suspects(facts));
-        let doubt = silence::doubt(facts, failure);
+        let passage = Passage::of(facts, failure);
+        let doubt = passage.doubt(facts, failure);
+        let has_agent = suspects.iter().any(|at| facts.wire.beside(at).is_some());
+        let unwatched = match passage {
+            Passage::Unwatched(why) if has_agent && silence::never_arrived(facts, failure) => {
+                Some(why)
+            }
+            _ => None,
+        };
+        let is_refused = matches!(unwatched, Some(Unwatched::Refused(..)));
         let path = match failure.source {
             Source::Probe(_) if suspects.iter().any(|at| has_undecided_arrival(facts, at)) => {
                 Path::Undecided
@@ -78,7 +92,8 @@ impl Rule for Unexplained {
             _ if doubt.is_none() => Path::NothingArrived,
             _ => Path::Unknown,
         };
-        let can_be_probed = facts.service_name().is_some() && failure.connection().is_none();
+        let can_be_probed = facts.service_name().is_some()
+            && (failure.connection().is_none() || (unwatched.is_some() && !is_refused));
         let is_unwatched =
             suspects.is_empty() || suspects.iter().any(|at| facts.wire.beside(at).is_none());
         let missing = [
@@ -86,6 +101,7 @@ impl Rule for Unexplained {
             (facts.objects.probes.is_empty() && can_be_probed).then_some(Missing::Probe),
             (is_unwatched && !matches!(symptom, Symptom::Unavailable | Symptom::CutOff))
                 .then_some(Missing::Agent),
+            is_refused.then_some(Missing::Interface),
         ];
         let found = Self {
             symptom,
@@ -93,6 +109,7 @@ impl Rule for Unexplained {
             was_sent: failure.detail(facts) != Detail::NoConnection,
             path,
             doubt: doubt.filter(|_| !facts.evidence.agents.is_empty()),
+            unwatched,
             policies: Policies::of(facts, failure),
             chain: symptom.is_certificate().then(|| Chain::of(facts, failure)),
             missing: missing.into_iter().flatten().collect(),
@@ -128,6 +145,9 @@ impl Rule for Unexplained {
             };
             explanation = explanation
                 .inferred(doubt)
+                .observed(
+                    (self.unwatched.iter()).map(|why| interface::unwatched(why, &scope.nodes())),
+                )
                 .observed(self.policies.clue())
                 .advise_if(advice);
         }
@@ -153,6 +173,12 @@ impl Rule for Unexplained {
                         "--probe",
                     ])),
                 ),
+                Missing::Interface => explanation.advise(format!(
+                    "To settle it, run `tcpdump -ni any` for TCP {} on {}, and repeat the write. \
+                     If nothing comes, the packets are lost in the network.",
+                    scope.ports(),
+                    scope.nodes()
+                )),
                 Missing::Agent => explanation.advise(format!(
                     "Run the agent on {}, repeat the write, and ask again.",
                     scope.nodes()

@@ -1,6 +1,7 @@
 //! Tests of the diagnosis as a whole. Each rule has its own beside it.
 
 pub mod answer;
+mod armed;
 mod history;
 mod incidents;
 mod replay;

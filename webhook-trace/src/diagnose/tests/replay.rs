@@ -69,6 +69,10 @@ fn view(recording: &Recording, (callers, workers): (Agents, Agents), pastes: boo
         }
         kind != Missing
     });
+    let has_agent = |node: &String| evidence.agents.iter().any(|it| it.status.node == *node);
+    for arming in &mut evidence.armings {
+        arming.nodes.retain(|node, _| has_agent(node));
+    }
     if workers != Whole {
         evidence.backends[0].certificates.clear();
     }

@@ -33,16 +33,16 @@ const DAY: i64 = 86400;
 pub struct Scene {
     pub evidence: Evidence,
     /// When, and at which endpoint, the next thing happens.
-    time: Timestamp,
+    pub(super) time: Timestamp,
     at: usize,
-    connections: usize,
+    pub(super) connections: usize,
 }
 
-fn from<T: DeserializeOwned>(value: Value) -> T {
+pub(super) fn from<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).unwrap()
 }
 
-fn ago(seconds: i64) -> Timestamp {
+pub(super) fn ago(seconds: i64) -> Timestamp {
     "2027-01-05T10:00:00Z".parse::<Timestamp>().unwrap() - SignedDuration::from_secs(seconds)
 }
 
@@ -261,7 +261,7 @@ impl Scene {
         Self { at, ..self }
     }
 
-    fn endpoint(&self) -> Endpoint {
+    pub(super) fn endpoint(&self) -> Endpoint {
         let watched = self
             .evidence
             .agents

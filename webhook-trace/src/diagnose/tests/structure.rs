@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::diagnose::rules;
 
 /// A file imports only from its own layer and from those before it.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "words",
     "facts",
     "failures",
@@ -16,6 +16,7 @@ const LAYERS: [&str; 14] = [
     "manual",
     "rank",
     "verdict",
+    "unanswered",
     "status",
     "endpoints",
     "clues",

@@ -2,6 +2,7 @@
 
 mod discover;
 mod follow;
+mod packets;
 mod transport;
 
 use std::time::Duration;
@@ -16,6 +17,7 @@ use self::transport::{Line, Route};
 pub use self::{
     discover::{AgentOptions, Scope, find},
     follow::{Notice, follow},
+    packets::{MOST_ARMED_AGENTS, PacketLines, Wanted},
 };
 use super::clock::Offset;
 use crate::model::{AgentEvidence, AgentStatus, Event, EventLine, LatestWebhooks, ServedChain};
@@ -24,6 +26,7 @@ use crate::model::{AgentEvidence, AgentStatus, Event, EventLine, LatestWebhooks,
 pub const AT_ONCE: usize = 32;
 /// For an answer to begin, and for each next piece of it. A followed stream beats faster.
 const AGENT_TIMEOUT: Duration = Duration::from_secs(12);
+const FOREIGN: &str = "its answer is not that of a webhook-trace agent";
 
 #[derive(Clone)]
 pub struct Agent {
@@ -162,8 +165,7 @@ impl Agent {
 
     async fn json<T: DeserializeOwned>(&self, method: Method, path: &str) -> Result<T> {
         let lines: Vec<_> = self.line.request(method, path).await?.try_collect().await?;
-        serde_json::from_slice(&lines.concat())
-            .context("its answer is not that of a webhook-trace agent")
+        serde_json::from_slice(&lines.concat()).context(FOREIGN)
     }
 
     async fn lines(
@@ -178,7 +180,7 @@ impl Agent {
         let mut latest = LatestWebhooks::default();
         Ok(lines.map(move |line| {
             let line = serde_json::from_slice(&line?);
-            let mut line = line.context("its answer is not that of a webhook-trace agent")?;
+            let mut line = line.context(FOREIGN)?;
             latest.restore(&mut line);
             Ok(line)
         }))

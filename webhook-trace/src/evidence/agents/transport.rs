@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::{Bytes, BytesMut};
 use futures::{Stream, TryStreamExt, stream};
-use http::{Method, Request, Response, header::HOST};
+use http::{Method, Request, Response, StatusCode, header::HOST};
 use http_body_util::{BodyExt, Empty};
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
@@ -38,6 +38,13 @@ pub(super) enum Route {
     },
     /// Its pod exists, and is not running.
     Down(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it answered {status}{}{text}", if .text.is_empty() { "" } else { ": " })]
+pub(super) struct Refusal {
+    pub(super) status: StatusCode,
+    pub(super) text: String,
 }
 
 type Connection = http1::SendRequest<Empty<Bytes>>;
@@ -93,10 +100,7 @@ impl Line {
                 .chars()
                 .take(200)
                 .collect();
-            bail!(
-                "it answered {status}{}{text}",
-                if text.is_empty() { "" } else { ": " }
-            );
+            bail!(Refusal { status, text });
         }
         Ok(lines)
     }

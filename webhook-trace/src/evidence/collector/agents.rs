@@ -103,6 +103,16 @@ impl Peers {
             .map(|it| it.reading.clock)
     }
 
+    /// What to add to the times of the agent on `node`.
+    pub(super) fn correction(&self, node: &str, cluster_ahead: SignedDuration) -> SignedDuration {
+        let held = self.by_label.values().flat_map(|peer| &peer.held);
+        let mut readings = held.map(|it| &it.reading);
+        let reading = readings.find(|it| it.evidence.status.node == node);
+        reading.map_or(SignedDuration::ZERO, |it| {
+            it.clock.correction(cluster_ahead)
+        })
+    }
+
     pub(super) fn blind_spot(&self) -> Option<String> {
         let left_out = (self.left_out > 0).then(|| {
             format!(
@@ -240,6 +250,13 @@ impl<S: Sources> Collector<S> {
             .collect::<Vec<_>>();
         agents.sort_by_key(|agent| agent.place);
         agents
+    }
+
+    /// The node of an agent that has answered, and how far its clock is ahead of ours.
+    pub fn node_of(&self, agent: &Agent) -> Option<(String, Offset)> {
+        let peers = self.peers.borrow();
+        let reading = &peers.by_label.get(&agent.label)?.held.as_ref()?.reading;
+        Some((reading.evidence.status.node.clone(), reading.clock))
     }
 
     /// Those that are being waited for in vain.

@@ -148,7 +148,8 @@ pub(super) fn keep_only_asked(evidence: &mut Evidence) {
     let keys: HashSet<_> = webhooks
         .map(|it| Reading::key(&it.kind, &it.name))
         .collect();
-    for replica in &mut evidence.replicas {
+    let rises = evidence.armings.iter_mut().flat_map(|it| &mut it.rises);
+    for replica in rises.chain(&mut evidence.replicas) {
         for reading in replica.earlier.iter_mut().chain([&mut replica.latest]) {
             reading.webhooks.retain(|key, _| keys.contains(key));
         }

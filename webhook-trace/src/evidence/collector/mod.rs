@@ -2,6 +2,7 @@
 //! moment: what is still unanswered is then a blind spot of the [`Collector::snapshot`].
 
 mod agents;
+mod arming;
 mod certificates;
 mod counters;
 mod held;
@@ -38,6 +39,7 @@ pub struct Collector<S> {
     counters: RefCell<counters::Counters>,
     probes: RefCell<probes::Probes>,
     certificates: RefCell<certificates::Fetched>,
+    armings: RefCell<arming::Armings>,
     /// How many reads of each kind are under way.
     awaited: RefCell<BTreeMap<String, usize>>,
 }
@@ -53,6 +55,7 @@ impl<S: Sources> Collector<S> {
             counters: RefCell::default(),
             probes: RefCell::default(),
             certificates: RefCell::default(),
+            armings: RefCell::default(),
             awaited: RefCell::default(),
         }
     }
@@ -82,6 +85,7 @@ impl<S: Sources> Collector<S> {
             replicas: self.counters.borrow().replicas(shift),
             agents,
             agents_missing,
+            armings: (self.armings.borrow()).read(ahead, |node| peers.correction(node, ahead)),
             blind_spots: Vec::new(),
         };
         let spots = &mut evidence.blind_spots;
@@ -176,7 +180,7 @@ impl<S: Sources> Collector<S> {
         now.checked_add(self.cluster_ahead()).unwrap_or(now)
     }
 
-    fn cluster_ahead(&self) -> SignedDuration {
+    pub fn cluster_ahead(&self) -> SignedDuration {
         clock::of_cluster(
             self.sources
                 .clock()

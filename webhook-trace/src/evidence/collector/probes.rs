@@ -24,7 +24,7 @@ impl Probes {
 }
 
 impl<S: Sources> Collector<S> {
-    /// Probes the backends that have not been probed yet.
+    /// Probes the backends that have not been probed yet, with their agents armed.
     pub async fn refresh_probes(&self) {
         let mut backends =
             self.with_picked(|all| all.iter().map(|it| it.backend.clone()).collect::<Vec<_>>());
@@ -37,10 +37,14 @@ impl<S: Sources> Collector<S> {
             .iter()
             .map(|it| (it.name.clone(), unanswered.clone()));
         self.probes.borrow_mut().0.extend(pending);
-        let probes = stream::iter(backends).for_each_concurrent(AT_ONCE, async |backend| {
-            let probed = self.sources.probe(&backend).await;
-            self.probes.borrow_mut().0.insert(backend.name, probed);
+        let probes = stream::iter(&backends).for_each_concurrent(AT_ONCE, async |backend| {
+            let probed = self.sources.probe(backend).await;
+            (self.probes.borrow_mut().0).insert(backend.name.clone(), probed);
         });
-        self.awaiting("the path probe", probes).await;
+        let probing = async {
+            self.note_probing();
+            self.awaiting("the path probe", probes).await;
+        };
+        self.while_armed(&backends, probing).await;
     }
 }

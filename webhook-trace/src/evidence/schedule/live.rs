@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::{needs, objects};
+use super::{arming::keep_arming, needs, objects};
 use crate::{
     evidence::{Collector, Sources},
     model::Evidence,
@@ -40,6 +40,7 @@ pub async fn live<S: Sources>(
         tokio::select! {
             never = find_agents(collector) => match never {},
             never = fetch_certificates(collector) => match never {},
+            never = keep_arming(collector) => match never {},
             failure = rounds(collector, show) => failure,
         }
     };

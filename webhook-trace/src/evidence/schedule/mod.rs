@@ -1,5 +1,6 @@
 //! When to ask which source. A schedule has no deadline: its caller drops it, and takes a snapshot.
 
+mod arming;
 mod live;
 mod needs;
 pub mod objects;

@@ -31,15 +31,11 @@ fn is_settled(diagnosis: &BackendDiagnosis) -> bool {
 fn may_see(agent: &Agent, facts: &BackendEvidence, evidence: &Evidence) -> bool {
     let statuses = || evidence.agents.iter().map(|agent| &agent.status);
     let mut nodes = facts.backend.endpoints.iter().map(|at| at.node.as_ref());
-    match agent.place {
-        Place::ApiServer | Place::Tunnel => true,
-        Place::Endpoint => nodes.any(|node| node.is_none_or(|node| *node == agent.label)),
-        Place::Elsewhere => false,
-        Place::Unknown => {
-            !statuses().any(|it| it.runs_api_server)
-                || nodes.any(|node| node.is_some_and(|node| !statuses().any(|it| it.node == *node)))
-        }
+    if agent.place != Place::Unknown {
+        return agent.may_see(&facts.backend);
     }
+    !statuses().any(|it| it.runs_api_server)
+        || nodes.any(|node| node.is_some_and(|node| !statuses().any(|it| it.node == *node)))
 }
 
 /// The backends whose certificate was rejected. With `untried`, also those of which no recent

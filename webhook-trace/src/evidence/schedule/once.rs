@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use futures::{FutureExt, StreamExt, future::join_all, join, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::needs;
+use super::{arming::arm_if_unanswered, needs};
 use crate::{
     evidence::{Collector, Sources, Which, objects::specs::SMALL_KINDS, path_probe},
     model::WebhookKind,
@@ -31,6 +31,10 @@ pub async fn once<S: Sources>(collector: &Collector<S>) {
     );
     if collector.has_unread_backends() || collector.picked() != looked_at {
         look(collector, settled, looked_at.is_empty().then_some(counted)).await;
+    }
+    // A packet that met a socket or a drop may have made an event.
+    if arm_if_unanswered(collector).await && collector.saw_packets_handled() {
+        read_agents(collector, std::future::ready(Instant::now())).await;
     }
 }
 
@@ -76,10 +80,18 @@ async fn look<S: Sources>(
         picked
     };
     let located = located.shared();
+    let listed = async {
+        // Agents that were named can answer while the API server does not.
+        let patience = if is_direct { SETTLE } else { Duration::MAX };
+        let _ = timeout(patience, located.clone()).await;
+        collector.refresh_listing(MOST_AGENTS).await;
+    };
+    let listed = listed.shared();
     // An agent's answer is final if it was asked for after this.
     let last_word = async {
         located.clone().await;
         if probes {
+            listed.clone().await;
             collector.refresh_probes().await;
         }
         sleep_until(settled).await;
@@ -90,13 +102,6 @@ async fn look<S: Sources>(
         }
     };
     let last_word = last_word.shared();
-    let listed = async {
-        // Agents that were named can answer while the API server does not.
-        let patience = if is_direct { SETTLE } else { Duration::MAX };
-        let _ = timeout(patience, located.clone()).await;
-        collector.refresh_listing(MOST_AGENTS).await;
-    };
-    let listed = listed.shared();
     let surroundings = async {
         located.clone().await;
         collector.refresh_surroundings(Which::Unread).await;

@@ -1,8 +1,9 @@
 //! The schedules, on paused time, with sources that are as slow as a test says.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
     time::Duration,
 };
 
@@ -21,7 +22,7 @@ use crate::{
     },
     evidence::{
         Collector, Question, Sources,
-        agents::{Agent, AgentReading, Place, Query, Scope},
+        agents::{Agent, AgentReading, PacketLines, Place, Query, Scope},
         api::Unread,
         changes::{Changes, Watched},
         clock::Offset,
@@ -31,10 +32,11 @@ use crate::{
     model::{
         Backend, BackendEvidence, ClusterFacts, Evidence, Labels,
         Outcome::{Refused, SynTimeout},
-        PathProbe, PodFacts, PolicyFacts, Reading, ServedChain, WebhookKind,
+        PacketLine, PathProbe, PodFacts, PolicyFacts, Reading, ServedChain, TapReport, WebhookKind,
     },
 };
 
+const TICK: Duration = Duration::from_millis(100);
 const NEVER: u64 = 3600;
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -48,6 +50,8 @@ struct Fake {
     /// Agents that the scene does not have.
     more_agents: Vec<(String, Place)>,
     asked: RefCell<Vec<String>>,
+    /// For how long agents were armed, all together.
+    armed: Rc<Cell<Duration>>,
 }
 
 impl Fake {
@@ -59,6 +63,7 @@ impl Fake {
             delays: delays.iter().copied().collect(),
             more_agents: Vec::new(),
             asked: RefCell::default(),
+            armed: Rc::default(),
         }
     }
 
@@ -219,6 +224,25 @@ impl Sources for Fake {
     async fn certificates(&self, _: &Agent, _: &str) -> Result<Vec<ServedChain>> {
         Ok(Vec::new())
     }
+
+    /// Nothing is ever sent.
+    async fn arm(&self, agent: &Agent, _: &[String]) -> Result<PacketLines> {
+        self.wait("arm").await;
+        let (began, node, time) = (Instant::now(), agent.label.clone(), self.scene.time);
+        let report = move || TapReport {
+            node: node.clone(),
+            time: time + began.elapsed(),
+            lost: 0,
+            cut_short: None,
+        };
+        let (first, armed) = (report(), self.armed.clone());
+        let lines = stream::repeat((report, armed)).then(async |(report, armed)| {
+            sleep(TICK).await;
+            armed.set(armed.get() + TICK);
+            Ok(PacketLine::Report(report()))
+        });
+        Ok((first, lines.boxed_local()))
+    }
 }
 
 fn named(name: &str) -> Question {
@@ -309,7 +333,7 @@ async fn named_agents_answer_while_the_api_server_does_not() {
 
 #[tokio::test(start_paused = true)]
 async fn a_late_agent_is_waited_for_only_if_the_answer_needs_it() {
-    let dropped = || Scene::new().at_caller(SynTimeout);
+    let dropped = || Scene::new().ago(60).at_caller(SynTimeout);
     let with = |place, count, sources| Fake {
         more_agents: (0..count).map(|n| (format!("a{n}"), place)).collect(),
         ..sources
@@ -319,12 +343,12 @@ async fn a_late_agent_is_waited_for_only_if_the_answer_needs_it() {
         (
             Fake::new(dropped(), &[("worker1", 10)]),
             "broken dropped_in_network?",
-            20,
+            21,
         ),
         (
             with(Place::Elsewhere, 1, Fake::new(dropped(), &[])),
             "broken dropped_in_network?",
-            2,
+            3,
         ),
         (
             with(Place::ApiServer, 40, Fake::refusing(&[])),
@@ -375,4 +399,31 @@ async fn top_reads_again_only_what_has_changed() {
     assert_eq!(shown, ["broken not_listening"; 100]);
     let asked = ["validating", "conversion", "backend"].map(|it| collector.sources.times_asked(it));
     assert_eq!(asked, [1, 1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn agents_are_armed_only_for_unanswered_calls_and_until_the_next_syn_is_overdue() {
+    let hanging = |ago| Scene::new().ago(ago).at_caller(SynTimeout);
+    for (scene, seconds) in [
+        (Scene::new().answers(), 0),
+        (Scene::new().listens(&[]).on_both(Refused), 0),
+        (hanging(60).ago(30).answers(), 0),
+        (hanging(60), 1),
+        (hanging(1), 5),
+    ] {
+        let collector = Collector::new(Fake::new(scene, &[]), named("shop"));
+        let answer = why(&collector).await;
+        let armed = collector.sources.armed.get() / 2;
+        assert_eq!(armed.as_secs(), seconds, "{answer:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn top_keeps_agents_armed_for_at_most_a_quarter_of_the_time() {
+    let scene = Scene::new().ago(7).at_caller(SynTimeout);
+    let collector = Collector::new(Fake::new(scene, &[]), named("shop"));
+    let watching = Duration::from_mins(10);
+    let _ = timeout(watching, Box::pin(live(&collector, |_| {}))).await;
+    let armed = collector.sources.armed.get() / 2;
+    assert!((watching / 8..=watching / 4).contains(&armed), "{armed:?}");
 }

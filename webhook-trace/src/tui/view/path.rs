@@ -9,7 +9,7 @@ use crate::{
     tui::snapshot::Backend,
 };
 
-pub fn lines(backend: &Backend, width: usize) -> [Line<'static>; 3] {
+pub fn lines(backend: &Backend, width: usize) -> Vec<Line<'static>> {
     let diagnosis = &backend.diagnosis;
     let broken = diagnosis
         .findings
@@ -72,5 +72,15 @@ pub fn lines(backend: &Backend, width: usize) -> [Line<'static>; 3] {
         }
         lines[2].push_span(cell(state, step, style));
     }
-    lines
+    let last_seen = broken.and_then(|(_, finding)| finding.last_seen.as_ref());
+    let mark = last_seen.map(|it| {
+        let text = format!(
+            "{:1$}▲ last seen {2}",
+            "",
+            2 + step * it.hop as usize,
+            it.how
+        );
+        Line::styled(cut(&text, width), DOUBTFUL)
+    });
+    lines.into_iter().chain(mark).collect()
 }

@@ -3,6 +3,7 @@
 mod cases;
 mod netkit;
 mod network;
+mod why;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -33,11 +34,16 @@ pub fn run(cgroup: &Cgroup, certificates: &Certificates) -> Result<Results> {
         start_agent(&network.cp, &cases)?,
         start_agent(&network.worker, &cases)?,
     ];
+    let on_node = why::of_flow_that_drops(&network, &agents, certificates);
     let called = call_all(&network, certificates, &cases)?;
+    let on_router = why::of_router_that_drops(&network, &agents, certificates);
 
     // Judged only after the last call, so that a late or repeated outcome shows too.
     let metrics = [agents[0].metrics()?, agents[1].metrics()?];
-    let mut results = Results::new();
+    let mut results = vec![
+        ("OpenVSwitch-Why-Flow".to_owned(), on_node),
+        ("OpenVSwitch-Why-Router".to_owned(), on_router),
+    ];
     for (case, called) in called {
         let judged = called.and_then(|()| judge(case, &agents, [&metrics[0], &metrics[1]]));
         results.push((case.name(), judged));
@@ -55,6 +61,7 @@ pub fn run(cgroup: &Cgroup, certificates: &Certificates) -> Result<Results> {
 fn start_agent(node: &Node, cases: &[Case]) -> Result<Agent> {
     let mut agent = command(programs::product()?);
     agent.args(Ports::DEFAULT.agent_args(node));
+    agent.args(why::targets());
     for case in cases {
         let mut addresses = vec![case.dialed(), case.endpoint()];
         addresses.dedup();

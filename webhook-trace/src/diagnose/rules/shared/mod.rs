@@ -2,6 +2,7 @@
 
 pub mod chain;
 pub mod hints;
+pub mod interface;
 pub mod listening;
 pub mod policies;
 pub mod restarts;

@@ -1,0 +1,232 @@
+//! Keeps the taps attached for exactly as long as some client is there, and hands each its packets.
+
+use std::{collections::HashMap, convert::Infallible, mem, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use jiff::Timestamp;
+use tokio::{
+    sync::{OwnedSemaphorePermit, mpsc, oneshot},
+    task::spawn_blocking,
+    time::{Instant, timeout},
+};
+use webhook_trace_common::{
+    address::Address,
+    tap::{Armed, Novelty, PacketRecord},
+};
+
+use super::packet::{self, Label};
+use crate::{
+    agent::tracer::Shared,
+    model::{PacketLine, TapReport},
+    sensor::{Attached, Clock, DropReasons, Taps},
+};
+
+/// At the most that the taps report, the ring buffer lasts six times as long.
+const DRAIN_INTERVAL: Duration = Duration::from_millis(25);
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+/// Of one session.
+const MOST_PACKETS: u64 = 200_000;
+/// What a slow client may leave unread. Further packets are counted as lost.
+const LARGEST_CHUNK: usize = 2 << 20;
+
+pub(super) struct Request {
+    pub(super) session: Session,
+    pub(super) armed: oneshot::Sender<Result<()>>,
+}
+
+pub(super) struct Session {
+    backends: Vec<String>,
+    wants_all: bool,
+    ends: Instant,
+    chunks: mpsc::Sender<Bytes>,
+    labels: HashMap<Address, Label>,
+    unsent: Vec<u8>,
+    packets: u64,
+    /// What the taps had lost before it began.
+    lost_earlier: u64,
+    unread: u64,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Session {
+    pub(super) fn new(
+        backends: Vec<String>,
+        wants_all: bool,
+        ends: Instant,
+        place: OwnedSemaphorePermit,
+    ) -> (Self, mpsc::Receiver<Bytes>) {
+        // The second place is kept for the last chunk.
+        let (chunks, receiver) = mpsc::channel(2);
+        let session = Self {
+            backends,
+            wants_all,
+            ends,
+            chunks,
+            labels: HashMap::new(),
+            unsent: Vec::new(),
+            packets: 0,
+            lost_earlier: 0,
+            unread: 0,
+            _place: place,
+        };
+        (session, receiver)
+    }
+
+    fn lost(&self, taps: &Taps) -> Result<u64> {
+        let routine = self.wants_all.then(|| taps.lost(Novelty::Routine));
+        Ok(taps.lost(Novelty::Notable)? + routine.transpose()?.unwrap_or(0))
+    }
+
+    fn add(&mut self, record: &PacketRecord, clock: &Clock, reasons: &DropReasons) {
+        let is_wanted = self.wants_all || record.novelty == Novelty::Notable;
+        let Some(label) = self.labels.get(&record.webhook).filter(|_| is_wanted) else {
+            return;
+        };
+        if self.packets == MOST_PACKETS {
+            return;
+        }
+        let packet = (self.unsent.len() < LARGEST_CHUNK)
+            .then(|| packet::describe(record, label, clock, reasons, self.wants_all));
+        match packet.flatten() {
+            Some(packet) => {
+                self.packets += 1;
+                self.write(&PacketLine::Packet(packet.into()));
+            }
+            None => self.unread += 1,
+        }
+    }
+
+    fn write(&mut self, line: &PacketLine) {
+        if serde_json::to_writer(&mut self.unsent, line).is_ok() {
+            self.unsent.push(b'\n');
+        }
+    }
+
+    /// Sends what has gathered, if the client has read the rest. Returns whether the session goes on.
+    fn report(&mut self, node: &str, time: Timestamp, taps: &Taps) -> Result<bool> {
+        let is_full = self.packets == MOST_PACKETS;
+        let is_over = is_full || Instant::now() >= self.ends;
+        if is_over || self.chunks.capacity() == self.chunks.max_capacity() {
+            self.write(&PacketLine::Report(TapReport {
+                node: node.to_owned(),
+                time,
+                lost: self.lost(taps)? - self.lost_earlier + self.unread,
+                cut_short: is_full
+                    .then(|| format!("it reached the limit of {MOST_PACKETS} packets")),
+            }));
+            let _ = self.chunks.try_send(mem::take(&mut self.unsent).into());
+        }
+        Ok(!is_over && !self.chunks.is_closed())
+    }
+}
+
+struct Sessions {
+    taps: Taps,
+    tracer: Shared,
+    node: String,
+    reasons: DropReasons,
+    attached: Option<Attached>,
+    all: Vec<Session>,
+    epoch: u32,
+}
+
+pub(super) async fn serve(
+    taps: Taps,
+    tracer: Shared,
+    mut requests: mpsc::Receiver<Request>,
+) -> Result<Infallible> {
+    let node = tracer.lock().watchlist.node.clone();
+    let reasons = tracer.lock().sensor.drop_reasons.clone();
+    let mut sessions = Sessions {
+        taps,
+        tracer,
+        node,
+        reasons,
+        attached: None,
+        all: Vec::new(),
+        epoch: 0,
+    };
+    let mut reported = Instant::now();
+    loop {
+        let patience = if sessions.all.is_empty() {
+            sessions.detach().await?;
+            Duration::MAX
+        } else {
+            DRAIN_INTERVAL
+        };
+        let request = timeout(patience, requests.recv()).await;
+        let time = sessions.drain();
+        if let Ok(request) = request {
+            let Request { session, armed } = request.context("the routes have gone")?;
+            let _ = armed.send(sessions.begin(session).await);
+        } else if reported.elapsed() >= REPORT_INTERVAL {
+            sessions.report(time)?;
+            reported = Instant::now();
+        }
+    }
+}
+
+impl Sessions {
+    async fn begin(&mut self, mut session: Session) -> Result<()> {
+        if self.attached.is_none() {
+            self.attached = Some(spawn_blocking(self.taps.attacher()).await??);
+        }
+        session.lost_earlier = session.lost(&self.taps)?;
+        self.epoch = self.epoch.wrapping_add(1);
+        self.all.push(session);
+        let left_out = self.arm();
+        let mut session = self.all.pop().context("the session has gone")?;
+        ensure!(left_out? == 0, "too many addresses are armed");
+        session.report(&self.node, Timestamp::now(), &self.taps)?;
+        self.all.push(session);
+        Ok(())
+    }
+
+    async fn detach(&mut self) -> Result<()> {
+        let attached = self.attached.take();
+        if attached.is_some() {
+            self.arm()?;
+            spawn_blocking(|| drop(attached)).await?;
+        }
+        Ok(())
+    }
+
+    /// Follows the backends' endpoints. Returns how many addresses did not fit.
+    fn arm(&mut self) -> Result<usize> {
+        let mut wanted = HashMap::<_, Armed>::new();
+        let tracer = self.tracer.lock();
+        for session in &mut self.all {
+            let named = tracer.watchlist.named(&session.backends);
+            // An endpoint that has left may still have connections.
+            session.labels.extend(named.flat_map(packet::labels));
+            for address in session.labels.keys() {
+                let armed = wanted.entry(*address).or_default();
+                armed.epoch = self.epoch;
+                armed.wants_all |= u32::from(session.wants_all);
+            }
+        }
+        drop(tracer);
+        self.taps.arm(&wanted)
+    }
+
+    /// Returns a time up to which every packet has been read.
+    fn drain(&mut self) -> Timestamp {
+        let clock = Clock::now();
+        self.taps.drain(|record| {
+            for session in &mut self.all {
+                session.add(record, &clock, &self.reasons);
+            }
+        });
+        clock.wall
+    }
+
+    fn report(&mut self, time: Timestamp) -> Result<()> {
+        for mut session in mem::take(&mut self.all) {
+            if session.report(&self.node, time, &self.taps)? {
+                self.all.push(session);
+            }
+        }
+        self.arm().map(drop)
+    }
+}
