@@ -35,7 +35,7 @@ const PROGRAMS: [(Tool, &str); 5] = [
 ];
 
 pub fn build(kernel: &Kernel, product: &Path, tests: &Path) -> Result<PathBuf> {
-    let tree = Tree::new("initramfs")?;
+    let tree = Tree::new(&format!("initramfs-{}", kernel.series.replace('.', "-")))?;
     let busybox = BUSYBOX.file("busybox-static")?;
     tree.copy("bin/busybox", &busybox)?;
     tree.copy_program("sbin/webhook-trace", product)?;

@@ -6,8 +6,10 @@ mod initramfs;
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
@@ -38,16 +40,19 @@ pub fn run(series: &[&str]) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     let tests = cargo::build_workspace(&["--bins", "--tests"])?.program("guest")?;
     let product = release::binary(Arch::Amd64)?;
-    let mut failed = Vec::new();
-    for (series, kernel) in series.iter().zip(kernels) {
-        step(format!(
-            "Booting {}",
-            kernel.image.file_name().unwrap_or_default().display()
-        ));
-        if !boot(&kernel, &initramfs::build(&kernel, &product, &tests)?)? {
-            failed.push(*series);
-        }
-    }
+    let disks = (kernels.iter())
+        .map(|kernel| initramfs::build(kernel, &product, &tests))
+        .collect::<Result<Vec<_>>>()?;
+    // A guest keeps one core busy, so they run side by side.
+    let passed = thread::scope(|scope| {
+        let guests = kernels.iter().zip(&disks);
+        let guests = guests.map(|(kernel, disk)| scope.spawn(|| boot(kernel, disk)));
+        (guests.collect::<Vec<_>>().into_iter())
+            .map(|guest| guest.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect::<Result<Vec<_>>>()
+    })?;
+    let failed = series.iter().zip(passed).filter(|(_, passed)| !passed);
+    let failed: Vec<_> = failed.map(|(series, _)| *series).collect();
     ensure!(
         failed.is_empty(),
         "tests failed on Linux {}",
@@ -57,6 +62,7 @@ pub fn run(series: &[&str]) -> Result<()> {
 }
 
 struct Kernel {
+    series: String,
     image: PathBuf,
     /// Everything in its package, modules among it.
     files: Vec<PathBuf>,
@@ -89,7 +95,11 @@ impl Kernel {
         let image = image
             .with_context(|| format!("no kernel image in {}", dir.display()))?
             .clone();
-        Ok(Self { image, files })
+        Ok(Self {
+            series: series.to_owned(),
+            image,
+            files,
+        })
     }
 }
 
@@ -101,6 +111,8 @@ fn numbers(name: &str) -> Vec<u32> {
 
 /// Shows the guest's console, and returns whether its tests passed. It has no network device.
 fn boot(kernel: &Kernel, initramfs: &Path) -> Result<bool> {
+    let name = kernel.image.file_name().unwrap_or_default();
+    step(format!("Booting {}", name.display()));
     let mut qemu = QEMU
         .command("timeout")?
         .args([
@@ -137,7 +149,7 @@ fn boot(kernel: &Kernel, initramfs: &Path) -> Result<bool> {
     for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
         let line = line?;
         let line = String::from_utf8_lossy(&line);
-        println!("{}", line.trim_end());
+        println!("{:>4} | {}", kernel.series, line.trim_end());
         passed |= line.trim_end() == PASSED;
     }
     let ended = qemu.wait()?;
