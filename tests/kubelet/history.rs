@@ -1,12 +1,13 @@
 //! Webhooks with a past, which real controllers and kubelets make.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use webhook_trace_lab::cluster::NodeId;
 use webhook_trace_lab::wait;
 
 use crate::cluster::Cluster;
 use crate::deployed::Deployed;
+use crate::laptop::Laptop;
 
 const SERVES: &str = "exec /lab";
 
@@ -128,6 +129,62 @@ fn lock_and_unlock(cluster: &Cluster, deployed: &Deployed) -> Result<()> {
     ensure!(
         api.get(path)?["webhooks"] == before,
         "the undo left a change"
+    );
+    Ok(())
+}
+
+pub fn a_viewer_learns_which_deployment_is_stuck(cluster: &Cluster) -> Result<()> {
+    let deployed = Deployed::start(cluster, "injector", SERVES)?;
+    let result = get_stuck(cluster, &deployed);
+    deployed.webhook.delete()?;
+    cluster.kubectl("-n shop delete deployment web --ignore-not-found")?;
+    result
+}
+
+fn get_stuck(cluster: &Cluster, deployed: &Deployed) -> Result<()> {
+    let (api, path) = (&cluster.lab.api, &deployed.webhook.path);
+    cluster.kubectl("create namespace shop")?;
+    let labels = json!({"app": "web"});
+    // No node fits, so these pods cost nothing.
+    let spec =
+        json!({"nodeSelector": {"fits": "none"}, "containers": [{"name": "a", "image": "a"}]});
+    api.create(&json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "shop", "name": "web"},
+        "spec": {"replicas": 3, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}},
+    }))?;
+    let status = |field: &str| {
+        cluster.kubectl(&format!(
+            "-n shop get deployment web -o jsonpath={{.status.{field}}}"
+        ))
+    };
+    wait::until("three pods", || Ok(status("replicas")? == "3"))?;
+
+    deployed.kubectl("scale deployment/server --replicas=0")?;
+    deployed.call_until_it(false)?;
+    let mut webhook = api.get(path)?["webhooks"][0].take();
+    webhook["rules"][0]["resources"] = json!(["pods"]);
+    webhook["objectSelector"] = json!({});
+    webhook["namespaceSelector"] = json!({"matchLabels": {"kubernetes.io/metadata.name": "shop"}});
+    api.patch(path, &json!({"webhooks": [webhook]}))?;
+    wait::until("the API server to load the rule", || {
+        Ok(cluster
+            .kubectl("-n shop run a --image=a --dry-run=server")
+            .is_err())
+    })?;
+    cluster.kubectl("-n shop scale deployment/web --replicas=6")?;
+    wait::until("the Deployment to be stuck", || {
+        Ok(status("conditions[*].type")?.contains("ReplicaFailure"))
+    })?;
+
+    let why = Laptop::of_viewer(cluster)?
+        .start(&["why", "injector", "-o", "json"])?
+        .finish()?;
+    let answer = serde_json::from_str::<Value>(&why.stdout)?["backends"][0].take();
+    let impact = answer["impact"].to_string();
+    ensure!(
+        impact.contains("Stuck Deployment shop/web: 3 of 6 pods, since ")
+            && impact.contains("of pods in shop"),
+        "{why}"
     );
     Ok(())
 }

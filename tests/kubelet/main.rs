@@ -59,6 +59,7 @@ fn main() -> Result<ExitCode> {
         history::a_crash_and_then_a_crash_loop,
         history::a_pod_returns_with_a_new_address,
         history::the_printed_patch_ends_a_deadlock,
+        history::a_viewer_learns_which_deployment_is_stuck,
         clients::it_works_as_a_kubectl_plugin,
         clients::an_exec_plugin_and_a_proxy_work,
         clients::following_survives_a_broken_port_forward,

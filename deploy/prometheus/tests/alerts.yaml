@@ -240,3 +240,71 @@ tests:
         eval_time: 12m
         exp_samples:
           - {labels: '{alertname="WebhookTraceAgentMissing"}', value: 1}
+
+  - name: slow is over a quarter of the timeout, or over five seconds
+    interval: 1m
+    input_series:
+      - series: up{job="webhook-trace", instance="w"}
+        values: 1+0x20
+      - series: webhook_trace_backend_info{job="webhook-trace", instance="w", backend="quarter/hook:443", kind="validating", configuration="quarter", webhook="quarter.io", failure_policy="Fail"}
+        values: 1+0x20
+      - series: webhook_trace_backend_timeout_seconds{backend="quarter/hook:443"}
+        values: 10+0x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="quarter/hook:443", side="webhook", stage="request", le="2.5"}
+        values: 0+0x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="quarter/hook:443", side="webhook", stage="request", le="5"}
+        values: 0+1x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="quarter/hook:443", side="webhook", stage="request", le="+Inf"}
+        values: 0+1x20
+      - series: webhook_trace_stage_duration_seconds_sum{backend="quarter/hook:443", side="webhook", stage="request"}
+        values: 0+3x20
+      - series: webhook_trace_stage_duration_seconds_count{backend="quarter/hook:443", side="webhook", stage="request"}
+        values: 0+1x20
+      - series: webhook_trace_backend_info{job="webhook-trace", instance="w", backend="long/hook:443", kind="validating", configuration="long", webhook="long.io", failure_policy="Fail"}
+        values: 1+0x20
+      - series: webhook_trace_backend_timeout_seconds{backend="long/hook:443"}
+        values: 30+0x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="long/hook:443", side="webhook", stage="request", le="5"}
+        values: 0+0x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="long/hook:443", side="webhook", stage="request", le="10"}
+        values: 0+1x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="long/hook:443", side="webhook", stage="request", le="+Inf"}
+        values: 0+1x20
+      - series: webhook_trace_stage_duration_seconds_sum{backend="long/hook:443", side="webhook", stage="request"}
+        values: 0+6x20
+      - series: webhook_trace_stage_duration_seconds_count{backend="long/hook:443", side="webhook", stage="request"}
+        values: 0+1x20
+      - series: webhook_trace_backend_info{job="webhook-trace", instance="w", backend="patient/hook:443", kind="validating", configuration="patient", webhook="patient.io", failure_policy="Fail"}
+        values: 1+0x20
+      - series: webhook_trace_backend_timeout_seconds{backend="patient/hook:443"}
+        values: 30+0x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="patient/hook:443", side="webhook", stage="request", le="2.5"}
+        values: 0+0x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="patient/hook:443", side="webhook", stage="request", le="5"}
+        values: 0+1x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="patient/hook:443", side="webhook", stage="request", le="+Inf"}
+        values: 0+1x20
+      - series: webhook_trace_stage_duration_seconds_sum{backend="patient/hook:443", side="webhook", stage="request"}
+        values: 0+3x20
+      - series: webhook_trace_stage_duration_seconds_count{backend="patient/hook:443", side="webhook", stage="request"}
+        values: 0+1x20
+      - series: webhook_trace_backend_info{job="webhook-trace", instance="w", backend="near/hook:443", kind="validating", configuration="near", webhook="near.io", failure_policy="Fail"}
+        values: 1+0x20
+      - series: webhook_trace_backend_timeout_seconds{backend="near/hook:443"}
+        values: 5+0x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="near/hook:443", side="webhook", stage="request", le="1"}
+        values: 0+0x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="near/hook:443", side="webhook", stage="request", le="2.5"}
+        values: 0+1x20
+      - series: webhook_trace_stage_duration_seconds_bucket{backend="near/hook:443", side="webhook", stage="request", le="+Inf"}
+        values: 0+1x20
+      - series: webhook_trace_stage_duration_seconds_sum{backend="near/hook:443", side="webhook", stage="request"}
+        values: 0+1.1x20
+      - series: webhook_trace_stage_duration_seconds_count{backend="near/hook:443", side="webhook", stage="request"}
+        values: 0+1x20
+    promql_expr_test:
+      - expr: group by (alertname, configuration) (ALERTS{alertstate="firing"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="WebhookResponsesSlow", configuration="quarter"}', value: 1}
+          - {labels: '{alertname="WebhookResponsesSlow", configuration="long"}', value: 1}

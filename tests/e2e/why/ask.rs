@@ -1,7 +1,9 @@
 //! Runs `why` as a person would, and reads its answer.
 
 use std::fmt;
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -10,12 +12,16 @@ use webhook_trace_lab::cluster::{Lab, NodeId};
 use webhook_trace_lab::desk::Desk;
 use webhook_trace_lab::host::{Finished, command};
 use webhook_trace_lab::programs;
+use webhook_trace_lab::roles::review::Handler;
+use webhook_trace_lab::scenario::Installed;
 use webhook_trace_lab::workload::{Pod, Reply};
 
 use crate::support::{Cluster, Lanes};
 
 /// What `why` says depends on how fresh a failure is, so only a few run at once.
 static ASKING: Lanes<3> = Lanes::new();
+
+const WAY_OUT: &str = "To let writes through";
 
 pub struct Asker<'a> {
     pub desk: Desk<'a>,
@@ -158,13 +164,23 @@ impl Answer {
 
     /// The two commands of the first finding's fix that change something.
     pub fn patch_and_undo(&self) -> Result<[&str; 2]> {
-        let steps = self.backend["findings"][0]["fix"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        let mut steps: Vec<_> = steps.filter_map(Value::as_str).collect();
-        steps.retain(|step| step.starts_with("kubectl") && step.contains(" patch "));
-        (steps.try_into().ok()).with_context(|| format!("expected a patch and its undo: {self}"))
+        self.patches(self.steps().take_while(|step| !step.starts_with(WAY_OUT)))
+    }
+
+    /// The same of its way out.
+    pub fn way_out_and_undo(&self) -> Result<[&str; 2]> {
+        self.patches(self.steps().skip_while(|step| !step.starts_with(WAY_OUT)))
+    }
+
+    fn steps(&self) -> impl Iterator<Item = &str> {
+        let steps = self.backend["findings"][0]["fix"].as_array();
+        steps.into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    fn patches<'a>(&self, steps: impl Iterator<Item = &'a str>) -> Result<[&'a str; 2]> {
+        let patches = steps.filter(|step| step.starts_with("kubectl") && step.contains(" patch "));
+        let patches: Vec<_> = patches.collect();
+        (patches.try_into().ok()).with_context(|| format!("expected a patch and its undo: {self}"))
     }
 }
 
@@ -195,4 +211,25 @@ pub fn make_long_ready(pod: &Pod) -> Result<()> {
     let (api, path) = (&pod.namespace.lab.api, pod_path(pod) + "/status");
     api.patch(&path, &json!({"status": {"conditions": [ready]}}))
         .map(drop)
+}
+
+/// Keeps a few calls going for as long as `work` takes.
+pub fn while_calling<T>(installed: &Installed, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        for start in 0..4 {
+            let done = &done;
+            scope.spawn(move || {
+                sleep(Duration::from_millis(250 * start));
+                for _ in (0..600).take_while(|_| !done.load(Ordering::Relaxed)) {
+                    drop(installed.webhook.call(Handler::AllowAndClose));
+                    sleep(Duration::from_millis(200));
+                }
+            });
+        }
+        sleep(Duration::from_secs(3));
+        let result = work();
+        done.store(true, Ordering::Relaxed);
+        result
+    })
 }

@@ -1,8 +1,7 @@
 //! With no agent beside the API server, its counters stand in for one. They have no times.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -11,12 +10,12 @@ use webhook_trace_lab::cluster::NodeId;
 use webhook_trace_lab::fault::Fault;
 use webhook_trace_lab::relay::Relay;
 use webhook_trace_lab::roles::review::Handler;
-use webhook_trace_lab::scenario::{Installed, Mode, Setup};
+use webhook_trace_lab::scenario::{Mode, Setup};
 use webhook_trace_lab::site::Site;
 use webhook_trace_lab::wait;
 use webhook_trace_lab::workload::Reply;
 
-use super::ask::{Answer, Asker, error_of};
+use super::ask::{Answer, Asker, error_of, while_calling};
 use crate::support::{Cluster, Pace, Test, allowed, ensure_eq, fails, tests};
 
 const DEADLINE: &str = "context deadline exceeded";
@@ -72,27 +71,6 @@ fn a_healed_failure_is_not_current(cluster: &Cluster) -> Result<()> {
     let answer = asker.ask(&["healed", "--since=0"])?;
     ensure!(answer.findings().is_empty(), "{answer}");
     Ok(())
-}
-
-/// Keeps a few calls going for as long as `work` takes.
-fn while_calling<T>(installed: &Installed, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let done = AtomicBool::new(false);
-    thread::scope(|scope| {
-        for start in 0..4 {
-            let done = &done;
-            scope.spawn(move || {
-                sleep(Duration::from_millis(250 * start));
-                for _ in (0..600).take_while(|_| !done.load(Ordering::Relaxed)) {
-                    drop(installed.webhook.call(Handler::AllowAndClose));
-                    sleep(Duration::from_millis(200));
-                }
-            });
-        }
-        sleep(Duration::from_secs(3));
-        let result = work();
-        done.store(true, Ordering::Relaxed);
-        result
-    })
 }
 
 fn rising_counters_date_a_failure(cluster: &Cluster) -> Result<()> {

@@ -36,6 +36,8 @@ impl Api {
         let config = ureq::Agent::config_builder()
             .tls_config(tls.build())
             .proxy(None)
+            // The lab writes as a person does, and must not be taken for an operator.
+            .user_agent("kubectl-lab")
             .http_status_as_error(false)
             .max_idle_connections(64)
             .max_idle_connections_per_host(64)

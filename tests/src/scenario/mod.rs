@@ -4,6 +4,7 @@ pub mod catalog;
 mod expected;
 mod mode;
 mod setup;
+pub mod shapes;
 
 use std::time::Duration;
 

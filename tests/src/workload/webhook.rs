@@ -73,7 +73,7 @@ pub struct Webhook<'a> {
     pub configuration: String,
     pub name: String,
     pub backend: String,
-    path: String,
+    pub path: String,
 }
 
 impl<'a> Webhook<'a> {

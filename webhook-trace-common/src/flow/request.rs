@@ -183,6 +183,10 @@ impl Flow {
                 _ => return self.release_held(),
             }
         }
+        // The webhook's goodbye, on another CPU, may have released what was held since we looked.
+        if core::hint::black_box(&self.request).began == 0 {
+            return;
+        }
         let waited = waited + u64::from(self.backlog_ms) * MILLISECOND;
         // Both limits are far longer than any delayed ACK.
         let outcome = if !self.from_caller.is_acked_to(request.end)

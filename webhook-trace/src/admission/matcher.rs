@@ -155,3 +155,18 @@ fn selects_object(selector: &LabelSelector, write: &Write) -> bool {
 pub fn selects(selector: &LabelSelector, labels: &Labels) -> bool {
     Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(labels))
 }
+
+/// Whether some write fits the rules of both.
+pub fn rules_overlap(a: &WebhookSpec, b: &WebhookSpec) -> bool {
+    let meet = |a: &Option<Vec<String>>, b: &Option<Vec<String>>| {
+        let is_same = |a: &String, b: &String| a == b || a.contains('*') || b.contains('*');
+        (a.iter().flatten()).any(|a| b.iter().flatten().any(|b| is_same(a, b)))
+    };
+    a.rules.iter().any(|a| {
+        b.rules.iter().any(|b| {
+            meet(&a.operations, &b.operations)
+                && meet(&a.api_groups, &b.api_groups)
+                && meet(&a.resources, &b.resources)
+        })
+    })
+}

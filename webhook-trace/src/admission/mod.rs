@@ -1,9 +1,11 @@
 //! Which webhooks a write passes, and which writes a webhook needs in order to come back. No I/O.
 
 mod conditions;
+pub mod duration;
 pub mod exemption;
 pub mod matcher;
 pub mod recovery;
+pub mod samples;
 #[cfg(test)]
 mod tests;
 pub mod write;

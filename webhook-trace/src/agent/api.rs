@@ -66,8 +66,8 @@ pub(super) fn metrics(tracer: Shared) -> Router {
 #[expect(clippy::struct_excessive_bools, reason = "they are the query's")]
 struct Parameters {
     name: Option<String>,
-    /// A time, or a number of seconds before the node's own clock.
     since: Option<String>,
+    until: Option<String>,
     cursor: Option<u64>,
     limit: Option<usize>,
     #[serde(default)]
@@ -88,31 +88,30 @@ impl Parameters {
     }
 
     fn selection(&self) -> Answer<Selection> {
-        let since = match self
-            .since
-            .as_deref()
-            .map(|text| (text, text.parse::<f64>()))
-        {
-            None => Timestamp::MIN,
-            Some((_, Ok(seconds))) if seconds >= 0.0 => {
-                let ago = SignedDuration::try_from_secs_f64(seconds);
-                ago.and_then(|ago| Timestamp::now().checked_sub(ago))
-                    .unwrap_or(Timestamp::MIN)
-            }
-            Some((text, _)) => text.parse().map_err(|_| {
-                (
-                    StatusCode::BAD_REQUEST,
-                    "since must be an RFC 3339 time or a number of seconds\n".to_owned(),
-                )
-            })?,
-        };
         Ok(Selection {
             name: self.name.clone(),
-            since,
+            since: time("since", self.since.as_deref())?.unwrap_or(Timestamp::MIN),
+            until: time("until", self.until.as_deref())?.unwrap_or(Timestamp::MAX),
             limit: self.limit,
             failures: self.failures,
         })
     }
+}
+
+/// `text` is a time, or a number of seconds before the node's own clock.
+fn time(parameter: &str, text: Option<&str>) -> Answer<Option<Timestamp>> {
+    let time = text.map(|text| match text.parse::<f64>() {
+        Ok(seconds) if seconds >= 0.0 => {
+            let ago = SignedDuration::try_from_secs_f64(seconds);
+            let time = ago.and_then(|ago| Timestamp::now().checked_sub(ago));
+            Ok(time.unwrap_or(Timestamp::MIN))
+        }
+        _ => text.parse(),
+    });
+    time.transpose().map_err(|_| {
+        let why = format!("{parameter} must be an RFC 3339 time or a number of seconds\n");
+        (StatusCode::BAD_REQUEST, why)
+    })
 }
 
 fn internal(error: impl Into<anyhow::Error>) -> (StatusCode, String) {

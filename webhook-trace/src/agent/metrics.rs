@@ -35,6 +35,10 @@ const DURATION: Name = Name(
     "Time that a stage took to complete.",
 );
 const BACKEND: Name = Name("backend_info", "The webhooks that a backend serves.");
+const TIMEOUT: Name = Name(
+    "backend_timeout_seconds",
+    "The shortest timeout of a backend's webhooks.",
+);
 const DROPPED: Name = Name(
     "events_dropped_total",
     "Events whose detail was lost. Counters are still exact.",
@@ -73,6 +77,10 @@ pub(super) fn render(status: &AgentStatus) -> prometheus::Result<String> {
     let names: HashSet<_> = own.flat_map(|it| &it.webhooks).map(|it| &it.name).collect();
     for backend in &status.backends {
         families.backend(backend, calls);
+        if backend.counts.iter().any(|it| !it.latency.is_empty()) {
+            let labels = [("backend", backend.backend.as_str())];
+            families.gauge(TIMEOUT, &labels, backend.timeout_seconds.into());
+        }
         let webhooks = backend.webhooks.iter();
         for webhook in webhooks.filter(|webhook| names.contains(&webhook.name)) {
             let labels = [

@@ -13,6 +13,7 @@ mod metrics;
 mod observation;
 mod probe;
 mod procfs;
+mod recent;
 mod state;
 mod status;
 mod store;

@@ -1,6 +1,9 @@
 //! Reads the kernel's counts, and tells them by backend.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Instant,
+};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -32,6 +35,7 @@ impl Tracer {
         let mut history = self.history.lock();
         let mut lost = losses::by_backend(&mut self.sensor, &mut history, &self.watchlist)?;
         let losses = losses::in_all(&self.sensor, &history, &mut self.miss_times)?;
+        let history_since = history.saved_since.unwrap_or(self.started);
         drop(history);
         let backends = self.watchlist.backends();
         let mut backends: Vec<_> = backends
@@ -45,12 +49,14 @@ impl Tracer {
             })
             .collect();
         backends.sort_by(|a, b| a.backend.cmp(&b.backend));
+        self.recent.fill_in(&mut backends, Instant::now());
         Ok(AgentStatus {
             version: FORMAT_VERSION,
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
             node: self.watchlist.node.clone(),
             time: Timestamp::now(),
             started: self.started,
+            history_since: Some(history_since),
             hooks: self.sensor.hooks(),
             blind_spots: self.blind_spots(),
             datapaths: self.datapaths()?,
@@ -204,6 +210,7 @@ fn counts(side: Side, caller: CallerKind, counters: &Counters) -> Counts {
             .map(|(stage, histogram)| latency(stage, histogram))
             .filter(|latency| latency.count > 0)
             .collect(),
+        recent_latency: None,
     }
 }
 

@@ -16,6 +16,7 @@ use super::{
     listeners::{MOST_REMEMBERED, Pods},
     losses::MissTimes,
     observation::Observation,
+    recent::Recent,
     state::SavedIndex,
     watchlist::Watchlist,
 };
@@ -95,6 +96,7 @@ pub(super) struct Tracer {
     /// Addresses that the kernel's table had no room for.
     pub(super) unwatched: usize,
     pub(super) miss_times: MissTimes,
+    pub(super) recent: Recent,
 }
 
 impl Tracer {
@@ -126,6 +128,7 @@ impl Tracer {
             cluster_blind_spots: Vec::new(),
             unwatched: 0,
             miss_times: MissTimes::default(),
+            recent: Recent::default(),
         }
     }
 

@@ -13,7 +13,7 @@ use super::output::tell;
 use crate::{
     diagnose::words::list,
     evidence::{
-        Collector, Question, Remote,
+        Collector, Period, Question, Remote,
         agents::Agent,
         api::Unread,
         schedule::{self, MOST_AGENTS},
@@ -36,11 +36,11 @@ pub(super) struct Names {
 }
 
 impl Names {
-    pub(super) fn question(self, window: Duration) -> Question {
+    pub(super) fn question(self, period: Period) -> Question {
         Question {
             name: self.name,
             namespace: self.namespace,
-            window,
+            period,
             ..Question::default()
         }
     }

@@ -27,7 +27,7 @@ use crate::{
         words::{count, list, span},
     },
     evidence::{
-        Collector, Remote,
+        Collector, Period, Remote,
         agents::{AgentOptions, MOST_ARMED_AGENTS, PacketLines, Wanted},
         clock::Offset,
         schedule,
@@ -76,7 +76,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         tell("error", advice);
         return Ok(WRONG_USAGE.into());
     }
-    let question = args.names.question(Duration::ZERO);
+    let question = args.names.question(Period::default());
     let collector = Collector::new(Remote::new(kube, &args.agents), question);
     let evidence = locate(&collector).await?;
     let backends = evidence.backends.iter().map(|it| it.backend.clone());

@@ -9,22 +9,24 @@ use std::{
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, future::join_all, stream};
+use jiff::Timestamp;
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{
     asking::{Names, TIMEOUT, find_agents},
-    duration,
     output::tell,
+    period::Times,
     wants_colour,
 };
 use crate::{
     cluster::KubeOptions,
+    diagnose::{facts::coverage::history_begins, words::date},
     evidence::{
-        Collector, Question, Remote,
+        Collector, Question, Remote, When,
         agents::{AT_ONCE, Agent, AgentOptions, Notice, Query, follow},
         schedule::{self, MOST_AGENTS},
     },
-    model::Event,
+    model::{Event, Evidence},
     report::event::story,
     text::{escape, escape_json},
 };
@@ -37,11 +39,10 @@ const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct Args {
     #[command(flatten)]
     names: Names,
-    /// How far back to look, such as 90s or 2h
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration::parse)]
-    since: Duration,
+    #[command(flatten)]
+    times: Times,
     /// Keep printing events as they happen
-    #[arg(short, long)]
+    #[arg(short, long, conflicts_with = "until")]
     follow: bool,
     /// Leave out successes
     #[arg(long)]
@@ -68,13 +69,21 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
     } else {
         Remote::of_agents(&args.agents)
     };
-    let collector = Collector::new(sources, args.names.question(args.since));
+    let period = args.times.period();
+    let collector = Collector::new(sources, args.names.question(period));
     let agents = find_agents(&collector).await?;
     let (name, loose) = resolve(&collector).await;
-    let is_wanted = |event: &Event| loose.as_ref().is_none_or(|it| it.contains(&event.backend));
+    // An agent of an earlier release knows no `until`.
+    let end = period
+        .until
+        .map_or(Timestamp::MAX, |it| it.at(collector.now()));
+    let is_wanted = |event: &Event| {
+        event.time <= end && loose.as_ref().is_none_or(|it| it.contains(&event.backend))
+    };
     let query = Query {
         name,
-        since: Some(args.since),
+        since: Some(period.since),
+        until: period.until,
         failures: args.failures,
         ..Query::default()
     };
@@ -98,12 +107,16 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
     for why in &unreachable {
         tell("warning", why);
     }
-    if events.is_empty() {
+    let is_long_ago = period.until.is_some() || matches!(period.since, When::At(_));
+    if events.is_empty() || is_long_ago {
         let reached = agents
             .iter()
             .zip(&cursors)
             .filter(|(_, cursor)| cursor.is_some());
         read(&collector, reached.map(|(agent, _)| agent)).await;
+        tell_of_short_histories(&collector.snapshot());
+    }
+    if events.is_empty() {
         explain_silence(&collector, args.follow, args.output)?;
     }
 
@@ -181,6 +194,19 @@ async fn read(collector: &Found, agents: impl Iterator<Item = &Agent>) {
     let _ = timeout(STATUS_TIMEOUT, join_all(reads)).await;
 }
 
+fn tell_of_short_histories(evidence: &Evidence) {
+    for status in evidence.agents.iter().map(|agent| &agent.status) {
+        let mut backends = status.backends.iter();
+        if let Some(begins) = backends.find_map(|it| history_begins(evidence, status, it)) {
+            let (node, begins) = (&status.node, date(begins));
+            tell(
+                "warning",
+                &format!("the history on {node} reaches back only to {begins}"),
+            );
+        }
+    }
+}
+
 /// Silence must not pass for health when the name is a typo, or an agent has no index.
 fn explain_silence(collector: &Found, follows: bool, format: Format) -> Result<()> {
     let (evidence, question) = (collector.snapshot(), &collector.question);
@@ -197,11 +223,16 @@ fn explain_silence(collector: &Found, follows: bool, format: Format) -> Result<(
         Some(sought) if follows => tell("warning", &format!("no agent knows a {sought} yet")),
         Some(sought) => bail!("no agent knows a {sought}.{}", collector.suggestion()),
         None if format == Format::Text && !follows => {
-            let since = jiff::SignedDuration::try_from(question.window).unwrap_or_default();
+            let length = jiff::SignedDuration::from_secs(evidence.window_seconds.into());
+            let period = if evidence.is_past {
+                format!("{length:#} up to {}", date(evidence.time))
+            } else {
+                format!("last {length:#}")
+            };
             tell(
                 "note",
                 &format!(
-                    "no events in the last {since:#}. Answered requests on open connections make none"
+                    "no events in the {period}. Answered requests on open connections make none"
                 ),
             );
         }

@@ -11,6 +11,7 @@ mod duration;
 mod events;
 mod generate;
 mod output;
+mod period;
 mod top;
 mod wait;
 mod why;
@@ -104,11 +105,11 @@ pub fn run() -> ExitCode {
 
 async fn dispatch(cli: Cli) -> Result<ExitCode> {
     match cli.command {
-        Command::Why(args) => why::run(args, &cli.kube).await,
-        Command::Top(args) => top::run(args, &cli.kube).await,
-        Command::Wait(args) => wait::run(args, &cli.kube).await,
+        Command::Why(args) => Box::pin(why::run(args, &cli.kube)).await,
+        Command::Top(args) => Box::pin(top::run(args, &cli.kube)).await,
+        Command::Wait(args) => Box::pin(wait::run(args, &cli.kube)).await,
         Command::Events(args) => events::run(args, &cli.kube).await,
-        Command::Capture(args) => capture::run(args, &cli.kube).await,
+        Command::Capture(args) => Box::pin(capture::run(args, &cli.kube)).await,
         #[cfg(target_os = "linux")]
         Command::Agent(args) => agent::run(args, &cli.kube, cli.verbose).await,
         #[cfg(target_os = "linux")]

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     cluster::KubeOptions,
     diagnose::diagnose,
-    evidence::{Collector, Remote, agents::AgentOptions, schedule},
+    evidence::{Collector, Period, Remote, agents::AgentOptions, schedule},
     report::NO_WEBHOOKS,
     tui::{Meter, Screen, Snapshot, table},
 };
@@ -45,11 +45,11 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
     let collector = Collector::new(
         Remote::new(kube, &args.agents),
-        args.names.question(args.since),
+        args.names.question(Period::last(args.since)),
     );
     let is_dumb = env::var_os("TERM").is_some_and(|term| term == "dumb");
     if args.once || is_dumb || !io::stdout().is_terminal() {
-        return once(&collector).await;
+        return Box::pin(once(&collector)).await;
     }
     // A credential plugin may need the terminal.
     let _ = collector.sources.api().await;
@@ -59,7 +59,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         snapshot.warnings.extend(
             collector
                 .clock_warning()
-                .map(|it| format!("Note that {it}")),
+                .map(|it| format!("Note that {it}").into()),
         );
         screen.show(snapshot);
     });
@@ -93,12 +93,29 @@ async fn once(collector: &Collector<Remote>) -> Result<ExitCode> {
     snapshot
         .warnings
         .iter()
-        .for_each(|text| tell("warning", text));
+        .for_each(|it| tell("warning", &it.text));
+    for shared in &snapshot.shared_causes {
+        let (backends, cause) = (shared.backends.len(), shared.cause);
+        tell(
+            "note",
+            &format!("{backends} backends share one cause, {cause}. `why` has the fix"),
+        );
+    }
     let text = if snapshot.backends.is_empty() {
         NO_WEBHOOKS.to_owned()
     } else {
-        table(&snapshot)
+        table(&snapshot, columns())
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(code.into())
+}
+
+/// `None` for a file or a pipe, unless `COLUMNS` says otherwise.
+fn columns() -> Option<usize> {
+    let size = io::stdout()
+        .is_terminal()
+        .then(ratatui::crossterm::terminal::size);
+    let of_terminal = size.and_then(Result::ok).map(|(columns, _)| columns.into());
+    let columns = of_terminal.or_else(|| env::var("COLUMNS").ok()?.parse().ok());
+    columns.filter(|it| *it > 0)
 }

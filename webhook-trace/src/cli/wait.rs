@@ -21,9 +21,9 @@ use super::{
 use crate::{
     cluster::KubeOptions,
     diagnose::diagnose,
-    evidence::{Collector, Question, Remote, agents::AgentOptions, schedule},
+    evidence::{Collector, Period, Question, Remote, agents::AgentOptions, schedule},
     readiness,
-    report::text,
+    report::{Layout, text},
     text::escape,
 };
 
@@ -44,7 +44,7 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
     let question = Question {
         name: Some(args.name.clone()),
-        window: args.timeout.max(Duration::from_mins(15)),
+        period: Period::last(args.timeout.max(Duration::from_mins(15))),
         probe: true,
         is_exact: true,
         ..Question::default()
@@ -81,7 +81,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         Err(_) if collector.objects().complete => {}
         Ok(evidence) => {
             // The exit code matters more than a reader who has left.
-            let report = text::render(&diagnose(&evidence), wants_colour());
+            let report = text::render(&Layout::new(&diagnose(&evidence), true), wants_colour());
             let _ = io::stdout().write_all(report.as_bytes());
         }
         Err(why) => tell("warning", &format!("no diagnosis: {why:#}")),

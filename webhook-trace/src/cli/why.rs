@@ -15,6 +15,7 @@ use super::{
     asking::{Names, within},
     denial, duration,
     output::tell,
+    period::Times,
     wants_colour,
 };
 use crate::{
@@ -28,7 +29,7 @@ use crate::{
         schedule,
     },
     model::Diagnosis,
-    report::{markdown, text},
+    report::{Layout, markdown, text},
     text::escape_json,
 };
 
@@ -39,11 +40,10 @@ pub(super) struct Args {
     /// The error as you have it, from kubectl, Helm, Terraform or a log. `-` reads standard input
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     error: Option<OsString>,
-    /// How far back to look, such as 90s or 2h
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration::parse)]
-    since: Duration,
+    #[command(flatten)]
+    times: Times,
     /// Have the API server dial each ready pod now. Needs `get` on pods/proxy
-    #[arg(long)]
+    #[arg(long, conflicts_with = "until")]
     probe: bool,
     /// Answer after this long, with what is known by then. Ctrl-C does the same
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
@@ -55,7 +55,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
     /// Diagnose evidence that was saved, and contact nothing
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["probe", "since", "addresses"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["probe", "since", "until", "addresses"])]
     from: Option<PathBuf>,
     #[command(flatten)]
     agents: AgentOptions,
@@ -84,7 +84,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
     }
     let mut question = Question {
         probe: args.probe,
-        ..args.names.question(args.since)
+        ..args.names.question(args.times.period())
     };
     match pasted.as_deref().map(pasted::parse) {
         None => {}
@@ -101,6 +101,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         }
         Some(Err(why)) => bail!(why),
     }
+    let is_named = !question.is_about_all();
     let checks_all = question.is_about_all() && !question.errors.is_empty();
     let evidence = if let Some(path) = &args.from {
         let mut evidence = file::load(path)?;
@@ -129,8 +130,7 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         .transpose();
 
     let diagnosis = diagnose(&evidence);
-    let printed =
-        io::stdout().write_all(render(&diagnosis, args.output, wants_colour())?.as_bytes());
+    let printed = io::stdout().write_all(render(&diagnosis, args.output, is_named)?.as_bytes());
     saved?;
     printed.or_else(|error| {
         if error.kind() == io::ErrorKind::BrokenPipe {
@@ -178,11 +178,11 @@ fn read_error(argument: OsString) -> Result<Vec<u8>> {
     Ok(text)
 }
 
-fn render(diagnosis: &Diagnosis, format: Format, colour: bool) -> Result<String> {
+fn render(diagnosis: &Diagnosis, format: Format, is_named: bool) -> Result<String> {
     Ok(match format {
-        Format::Text => text::render(diagnosis, colour),
+        Format::Text => text::render(&Layout::new(diagnosis, is_named), wants_colour()),
         Format::Json => escape_json(&serde_json::to_string_pretty(diagnosis)?) + "\n",
-        Format::Markdown => markdown::render(diagnosis),
+        Format::Markdown => markdown::render(&Layout::new(diagnosis, is_named)),
     })
 }
 

@@ -1,6 +1,6 @@
 //! What could not be seen, and what would show it.
 
-use std::{collections::HashSet, fmt, net::SocketAddr};
+use std::{collections::HashSet, fmt, mem::discriminant, net::SocketAddr};
 
 use jiff::Timestamp;
 
@@ -8,7 +8,7 @@ use super::{
     clues::period,
     facts::{
         backend::Facts,
-        coverage::{Doubt, Sought, doubt, sees_callers},
+        coverage::{Doubt, Sought, doubt, history_begins, sees_callers},
         timeline::shift,
         verdicts,
         wire::View,
@@ -20,13 +20,15 @@ use super::{
 };
 use crate::{
     admission::matcher::Undecided,
-    model::{KnownFrom, Side, Symptom},
+    model::{BackendDiagnosis, KnownFrom, Side, Symptom},
 };
 
 const MOST_SILENT_AGENTS: usize = 50;
 
 enum BlindSpot<'a> {
     OtherCluster,
+    TodaysObjects,
+    HistoryBegins(&'a str, Timestamp),
     NoObjects,
     AgentSilent {
         name: &'a str,
@@ -70,6 +72,15 @@ impl fmt::Display for BlindSpot<'_> {
             Self::OtherCluster => f.write_str(
                 "This cluster has no such webhook, so this rests on the error's text alone. Is it \
                  the right context?",
+            ),
+            Self::TodaysObjects => f.write_str(
+                "The objects as they were then: configurations, Services, policies and pods are \
+                 today's. Counters and certificates have no past, and are left out",
+            ),
+            Self::HistoryBegins(node, since) => write!(
+                f,
+                "The history on {node} does not reach back that far: it begins at {}",
+                date(*since)
             ),
             Self::NoObjects => f.write_str(
                 "Its objects: no configuration names this backend any more, so this is the \
@@ -153,13 +164,74 @@ impl fmt::Display for BlindSpot<'_> {
     }
 }
 
-pub fn list(facts: &Facts, verdicts: &[Verdict], strangers: usize) -> Vec<String> {
+/// A blind spot in words, with what it has in common with those of other backends.
+pub struct Told {
+    pub text: String,
+    topic: String,
+    nodes: Vec<String>,
+}
+
+impl BlindSpot<'_> {
+    fn tell(&self) -> Told {
+        let (detail, nodes) = match self {
+            Self::AgentSilent { name: node, .. }
+            | Self::IndexStale(node, _)
+            | Self::HistoryBegins(node, _) => (String::new(), vec![(*node).to_owned()]),
+            Self::OnNode { node, spot } => ((*spot).to_owned(), vec![(*node).to_owned()]),
+            Self::Wire(Doubt::Agent(node, lapse)) => {
+                (format!("{:?}", discriminant(lapse)), vec![node.clone()])
+            }
+            Self::Unwatched(nodes) => (String::new(), nodes.clone()),
+            Self::Source(spot) => ((*spot).to_owned(), Vec::new()),
+            _ => Default::default(),
+        };
+        Told {
+            text: self.to_string(),
+            topic: format!("{:?} {detail}", discriminant(self)),
+            nodes,
+        }
+    }
+}
+
+/// Each topic once, in the words of the worst backend that has it.
+pub fn merge(backends: &[(BackendDiagnosis, Vec<Told>)]) -> Vec<String> {
+    let mut topics = Vec::<Vec<(&str, &Told)>>::new();
+    for (backend, spots) in backends {
+        for spot in spots {
+            match topics.iter_mut().find(|it| it[0].1.topic == spot.topic) {
+                Some(alike) => alike.push((&backend.backend, spot)),
+                None => topics.push(vec![(&backend.backend, spot)]),
+            }
+        }
+    }
+    let merged = topics.iter().map(|alike| {
+        let (owner, first) = alike[0];
+        let nodes = alike.iter().flat_map(|(_, it)| &it.nodes);
+        let nodes = listed(nodes.filter(|it| !first.nodes.contains(it)));
+        let owners: HashSet<_> = alike.iter().map(|(owner, _)| owner).collect();
+        let is_general = owners.len() == backends.len()
+            && (backends.len() == 1 || alike.iter().all(|(_, it)| it.text == first.text));
+        let remark = match owners.len() - 1 {
+            _ if !nodes.is_empty() => format!(". Likewise on {nodes}"),
+            _ if is_general || !first.nodes.is_empty() => String::new(),
+            0 => format!(" ({owner})"),
+            others => format!(" ({owner}, and likewise {})", count(others, "other")),
+        };
+        format!("{}{remark}", first.text)
+    });
+    merged.collect()
+}
+
+pub fn list(facts: &Facts, verdicts: &[Verdict], strangers: usize) -> Vec<Told> {
     let objects = facts.objects;
     let mut spots = match objects.known_from {
         KnownFrom::ForeignError => vec![BlindSpot::OtherCluster],
         _ => agents(facts),
     };
     spots.extend((objects.known_from == KnownFrom::History).then_some(BlindSpot::NoObjects));
+    if facts.evidence.is_past {
+        spots.insert(0, BlindSpot::TodaysObjects);
+    }
     spots.extend(counters(facts, verdicts));
     let has = |state| verdicts.iter().any(|verdict| verdict.state() == state);
     let is_cancelled = (objects.errors.iter()).any(|it| it.reason.symptom == Symptom::Cancelled);
@@ -188,8 +260,8 @@ pub fn list(facts: &Facts, verdicts: &[Verdict], strangers: usize) -> Vec<String
         .chain(&facts.evidence.blind_spots);
     spots.extend(of_sources.map(|spot| BlindSpot::Source(spot)));
     let mut seen = HashSet::new();
-    let texts = spots.iter().map(ToString::to_string);
-    texts.filter(|text| seen.insert(text.clone())).collect()
+    let told = spots.iter().map(BlindSpot::tell);
+    told.filter(|it| seen.insert(it.text.clone())).collect()
 }
 
 fn agents<'a>(facts: &Facts<'a>) -> Vec<BlindSpot<'a>> {
@@ -229,8 +301,13 @@ fn agents<'a>(facts: &Facts<'a>) -> Vec<BlindSpot<'a>> {
     let sought = Sought::anything(shift(facts.start(), facts.timeout()));
     for view in views.iter().filter(matters) {
         let (status, node) = (&view.agent.status, view.node());
-        let doubts = [Side::Caller, Side::Webhook].map(|side| doubt(facts, view, &side, sought));
-        spots.extend(doubts.into_iter().flatten().map(BlindSpot::Wire));
+        if let Some(begins) = history_begins(facts.evidence, status, view.backend) {
+            spots.insert(0, BlindSpot::HistoryBegins(node, begins));
+        } else {
+            let doubts =
+                [Side::Caller, Side::Webhook].map(|side| doubt(facts, view, &side, sought));
+            spots.extend(doubts.into_iter().flatten().map(BlindSpot::Wire));
+        }
         let index = &status.index;
         spots.extend((!index.synced).then_some(BlindSpot::IndexStale(node, index.last_sync)));
         spots.extend(

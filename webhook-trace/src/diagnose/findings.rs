@@ -1,26 +1,30 @@
 //! Has the winning rules explain themselves.
 
 use super::{
+    case::Case,
     clues,
-    facts::backend::Facts,
+    facts::{backend::Facts, outages},
     failures::failure::Failure,
     rank::Ranked,
     rules::{
+        add_up,
         deadlock::{self, Deadlock},
         explanation::Explanation,
         rule::Entry,
         scope::Scope,
+        slow::{self, Slow},
     },
     steps::{Gate, Step},
     verdict::Verdict,
+    way_out,
 };
-use crate::model::{Alternative, Basis, Endpoint, Finding};
+use crate::model::{Alternative, Basis, Endpoint, Finding, Sharing};
 
-/// One finding for each verdict, and one for a deadlock. `is_failing` is of the whole backend.
-pub fn explain(facts: &Facts, verdicts: &[Verdict], is_failing: bool) -> Vec<Finding> {
+/// One finding for each verdict, and one for each other thing that is wrong.
+pub fn explain(case: &Case) -> Vec<Finding> {
+    let (facts, verdicts) = (case.facts, &case.verdicts);
     let mut explanations: Vec<_> = verdicts.iter().map(|it| explanation(facts, it)).collect();
-    let lead = verdicts.first().zip(explanations.first_mut());
-    let lead = lead.filter(|(verdict, _)| is_failing && verdict.state().is_current());
+    let lead = case.lead().zip(explanations.first_mut());
     let outage = lead
         .as_ref()
         .map(|(verdict, explanation)| deadlock::Outage {
@@ -36,15 +40,47 @@ pub fn explain(facts: &Facts, verdicts: &[Verdict], is_failing: bool) -> Vec<Fin
     let findings = verdicts.iter().zip(explanations);
     let findings = findings.map(|(verdict, explanation)| of_verdict(facts, verdict, explanation));
     let mut findings: Vec<_> = findings.collect();
-    if let Some(deadlock) = deadlock {
-        let mut explanation = deadlock.explain();
+    if let Some((finding, step)) = findings.first_mut().zip(way_out::of(case)) {
+        let gate = gate(facts, case.is_failure_observed(), true);
+        finding.fix.extend(gate.print(vec![step]));
+    }
+
+    let other = |entry, basis, is_current, mut explanation: Explanation| {
         explanation.clues = clues::pad(facts, explanation.clues);
-        let (basis, is_current) = (deadlock.basis(), deadlock.is_in_the_way());
-        let finding = finding(facts, &deadlock::ENTRY, basis, is_current, explanation);
-        let place = if deadlock.leads() { 0 } else { findings.len() };
-        findings.insert(place, finding);
+        finding(facts, entry, basis, is_current, explanation)
+    };
+    findings.extend((case.add_up).map(|it| other(&add_up::ENTRY, it.basis(), true, it.explain())));
+    if let Some(slow) = Slow::detect(facts).filter(|_| !case.status.is_failing()) {
+        let endpoints = facts.routable.iter().copied().cloned().collect();
+        let scope = Scope::new(facts, endpoints, &[], &Basis::Observed, true);
+        findings.push(other(
+            &slow::ENTRY,
+            Basis::Observed,
+            false,
+            slow.explain(&scope),
+        ));
+    }
+    if let Some(it) = deadlock {
+        let place = if it.leads() { 0 } else { findings.len() };
+        findings.insert(
+            place,
+            other(
+                &deadlock::ENTRY,
+                it.basis(),
+                it.is_in_the_way(),
+                it.explain(),
+            ),
+        );
     }
     findings
+}
+
+fn gate<'a>(facts: &Facts<'a>, is_observed: bool, is_current: bool) -> Gate<'a> {
+    Gate {
+        is_observed,
+        is_current: is_current && !facts.evidence.is_past,
+        kubectl_flags: &facts.evidence.kubectl_flags,
+    }
 }
 
 /// Where the verdict's failures happened, or may have.
@@ -98,7 +134,9 @@ fn of_verdict(facts: &Facts, verdict: &Verdict, mut explanation: Explanation) ->
         }
     });
     let (basis, is_current) = (winner.basis.clone(), verdict.state().is_current());
+    let over = failures.iter().filter(|_| !is_current);
     Finding {
+        outages: outages::of(facts, over.flat_map(|it| it.connections()).collect()),
         alternatives: alternatives.collect(),
         ..finding(facts, winner.entry, basis, is_current, explanation)
     }
@@ -111,11 +149,12 @@ fn finding(
     is_current: bool,
     explanation: Explanation,
 ) -> Finding {
-    let gate = Gate {
-        is_observed: basis == Basis::Observed,
-        is_current,
-        kubectl_flags: &facts.evidence.kubectl_flags,
-    };
+    let gate = gate(facts, basis == Basis::Observed, is_current);
+    let sharing = explanation.shared.map(|it| Sharing {
+        key: it.key,
+        summary: it.summary,
+        fix: gate.print(it.steps),
+    });
     Finding {
         cause: entry.cause,
         basis,
@@ -124,6 +163,9 @@ fn finding(
         fix: gate.print(explanation.steps),
         timeline: explanation.timeline,
         alternatives: Vec::new(),
+        outages: Vec::new(),
+        is_current,
+        sharing,
         hop: entry.hop,
         last_seen: explanation.last_seen,
     }

@@ -7,6 +7,7 @@
 //! A module imports only from those before it in that line.
 
 mod blind_spots;
+mod case;
 mod clues;
 mod endpoints;
 pub mod facts;
@@ -15,55 +16,90 @@ mod findings;
 mod impact;
 pub mod manual;
 mod rank;
+mod requests;
 mod rules;
+mod shared_causes;
 mod status;
 mod steps;
 #[cfg(test)]
 pub mod tests;
 mod unanswered;
 mod verdict;
+mod way_out;
 pub mod words;
 
 pub use self::unanswered::Unanswered;
 use self::{
-    facts::{backend::Facts, wire},
-    rules::deadlock::Deadlock,
+    case::Case,
+    facts::{backend::Facts, latency, wire},
+    rules::{
+        add_up::{AddUp, Delay, DelayKind},
+        deadlock::Deadlock,
+        slow::Slow,
+    },
     verdict::Verdict,
 };
 use crate::model::{BackendDiagnosis, Diagnosis, Evidence, FORMAT_VERSION, KnownFrom, Status};
 
 pub fn diagnose(evidence: &Evidence) -> Diagnosis {
-    let mut backends = each_backend(evidence, backend);
-    backends.sort_by(|a, b| (&a.status, &a.backend).cmp(&(&b.status, &b.backend)));
+    let all = facts_of(evidence);
+    let failures: Vec<_> = all.iter().map(verdict::collect).collect();
+    let cases = all.iter().zip(&failures);
+    let cases = cases.map(|(facts, (ranked, _))| case(facts, verdict::judge(facts, ranked)));
+    let cases: Vec<_> = cases.collect();
+
+    let others = evidence.others_timing_out.iter().map(|spec| Delay {
+        spec,
+        seconds: spec.timeout_seconds.into(),
+        kind: DelayKind::SeemsToHang,
+    });
+    let delays: Vec<_> = cases.iter().flat_map(Case::delays).chain(others).collect();
+    let add_ups = AddUp::detect(&delays, &evidence.cluster);
+
+    let told = cases
+        .into_iter()
+        .zip(&failures)
+        .map(|(case, (_, strangers))| {
+            let specs = &case.facts.objects.specs;
+            let add_up = add_ups
+                .iter()
+                .find(|it| specs.iter().any(|spec| it.has(&spec.webhook)));
+            let spots = blind_spots::list(case.facts, &case.verdicts, *strangers);
+            (backend(&Case { add_up, ..case }, &spots), spots)
+        });
+    let mut told: Vec<_> = told.collect();
+    told.sort_by(|(a, _), (b, _)| (&a.status, &a.backend).cmp(&(&b.status, &b.backend)));
+    let blind_spots = blind_spots::merge(&told);
+    let backends: Vec<_> = told.into_iter().map(|(backend, _)| backend).collect();
     Diagnosis {
         version: FORMAT_VERSION,
+        shared_causes: shared_causes::find(&backends, &evidence.kubectl_flags),
         backends,
+        blind_spots,
+        as_of: evidence.is_past.then_some(evidence.time),
     }
 }
 
 /// The backends of which the nodes' interfaces could tell more.
 pub fn unanswered(evidence: &Evidence) -> Vec<Unanswered> {
-    let all = each_backend(evidence, unanswered::of);
-    all.into_iter().flatten().collect()
+    facts_of(evidence)
+        .iter()
+        .filter_map(unanswered::of)
+        .collect()
 }
 
-fn each_backend<T>(evidence: &Evidence, ask: fn(&Facts) -> T) -> Vec<T> {
+fn facts_of(evidence: &Evidence) -> Vec<Facts<'_>> {
     let wires = wire::by_backend(evidence);
-    let answers = evidence.backends.iter().map(|objects| {
+    let all = evidence.backends.iter().map(|objects| {
         let wire = wires.get(objects.backend.name.as_str());
-        ask(&Facts::new(
-            evidence,
-            objects,
-            wire.cloned().unwrap_or_default(),
-        ))
+        Facts::new(evidence, objects, wire.cloned().unwrap_or_default())
     });
-    answers.collect()
+    all.collect()
 }
 
-fn backend(facts: &Facts) -> BackendDiagnosis {
-    let (failures, strangers) = verdict::collect(facts);
-    let verdicts = verdict::judge(facts, &failures);
-    let has_risk = verdicts.is_empty() && Deadlock::detect(facts, None).is_some();
+fn case<'a>(facts: &'a Facts<'a>, verdicts: Vec<Verdict<'a>>) -> Case<'a> {
+    let has_risk = verdicts.is_empty()
+        && (Deadlock::detect(facts, None).is_some() || Slow::detect(facts).is_some());
     // An error that names no cause, with no cluster to look at, tells nothing.
     let tells_nothing =
         facts.objects.known_from == KnownFrom::Error && verdicts.iter().all(Verdict::is_vague);
@@ -72,18 +108,30 @@ fn backend(facts: &Facts) -> BackendDiagnosis {
     } else {
         status::of_backend(&endpoints::summary(facts, &verdicts, has_risk))
     };
-    let findings = findings::explain(facts, &verdicts, status.is_failing());
+    Case {
+        facts,
+        verdicts,
+        status,
+        add_up: None,
+    }
+}
+
+fn backend(case: &Case, spots: &[blind_spots::Told]) -> BackendDiagnosis {
+    let (facts, findings) = (case.facts, findings::explain(case));
     BackendDiagnosis {
         backend: facts.backend.name.clone(),
         webhooks: facts.backend.webhooks.clone(),
+        status: case.status.clone(),
         impact: if findings.is_empty() {
             Vec::new()
         } else {
-            impact::describe(facts, &status)
+            impact::describe(case)
         },
-        status,
         findings,
-        endpoints: endpoints::diagnose(facts, &verdicts),
-        blind_spots: blind_spots::list(facts, &verdicts, strangers),
+        endpoints: endpoints::diagnose(facts, &case.verdicts),
+        blind_spots: spots.iter().map(|it| it.text.clone()).collect(),
+        latency: latency::pace(facts),
+        blocks: impact::blocked(case),
+        stuck: impact::stuck(case),
     }
 }

@@ -1,7 +1,14 @@
 //! The steps of a fix, and the one gate for those that change something.
 
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
 use super::words::command;
-use crate::model::FixStep;
+use crate::{
+    admission::exemption::Patch,
+    model::{FixStep, Opening, Webhook},
+};
 
 /// A command's words, without the flags that pick the cluster.
 pub type Words = Vec<String>;
@@ -12,6 +19,9 @@ pub enum Step {
     /// A command that only reads, after a sentence that has no full stop.
     Inspect(String, Option<Words>),
     Change(Change),
+    Opening(Opening),
+    /// It only lets writes through. Its second sentence says who will revert it.
+    WayOut(Change, String),
 }
 
 #[derive(Clone, Debug)]
@@ -24,9 +34,43 @@ pub struct Change {
     pub undo: Vec<Words>,
 }
 
+impl Change {
+    /// One command for each configuration.
+    pub fn of_webhooks<'a>(
+        advice: String,
+        effect: &str,
+        patches: impl IntoIterator<Item = (&'a Webhook, Patch)>,
+    ) -> Self {
+        let mut by_configuration = BTreeMap::<_, Vec<_>>::new();
+        for (webhook, patch) in patches {
+            let name = format!(
+                "{}webhookconfiguration/{}",
+                webhook.kind, webhook.configuration
+            );
+            by_configuration.entry(name).or_default().push(patch);
+        }
+        let commands = |pick: fn(&Patch) -> &Value| {
+            let commands = by_configuration.iter().map(|(name, patches)| {
+                let body = json!({"webhooks": patches.iter().map(pick).collect::<Vec<_>>()});
+                ["kubectl", "patch", name, "-p", &body.to_string()]
+                    .map(str::to_owned)
+                    .into()
+            });
+            commands.collect()
+        };
+        Self {
+            advice,
+            effect: format!("{effect} No webhook is called for this patch:"),
+            commands: commands(|patch| &patch.apply),
+            undo: commands(|patch| &patch.undo),
+        }
+    }
+}
+
 /// What decides whether a [`Change`] is printed as a command.
 #[derive(Clone, Copy)]
 pub struct Gate<'a> {
+    /// Of the cause. For a way out, of the failure.
     pub is_observed: bool,
     pub is_current: bool,
     pub kubectl_flags: &'a [String],
@@ -66,6 +110,19 @@ impl Gate<'_> {
                     fix.extend(change.undo.iter().map(line));
                 }
                 Step::Change(change) => fix.push(FixStep::Sentence(change.advice)),
+                Step::Opening(opening) => fix.push(FixStep::Opening(opening)),
+                Step::WayOut(change, reverter) if self.is_open() => {
+                    fix.push(FixStep::WayOut(format!(
+                        "{} {}",
+                        change.advice, change.effect
+                    )));
+                    fix.extend(change.commands.iter().map(line));
+                    fix.push(FixStep::Sentence(format!(
+                        "{reverter} Once the webhook works, undo it:"
+                    )));
+                    fix.extend(change.undo.iter().map(line));
+                }
+                Step::WayOut(change, _) => fix.push(FixStep::WayOut(change.advice)),
             }
         }
         fix

@@ -43,7 +43,7 @@ pub struct Unanswered {
 
 pub fn of(facts: &Facts) -> Option<Unanswered> {
     // The agents were armed for the probe, and that has shown all there is.
-    if !facts.objects.probes.is_empty() {
+    if !facts.objects.probes.is_empty() || facts.evidence.is_past {
         return None;
     }
     let (failures, _) = verdict::collect(facts);

@@ -71,12 +71,17 @@ impl<'r> Verdict<'r> {
 pub fn collect<'a>(facts: &Facts<'a>) -> (Vec<Ranked<'a>>, usize) {
     let ranked = |failures: Vec<Failure<'a>>| failures.into_iter().map(|it| rank(facts, it));
     let (mut seen, strangers) = traced::on_the_wire(facts);
-    seen.extend(impossible(facts).map(|it| Failure::new(it, None, Source::Objects)));
+    let is_now = !facts.evidence.is_past;
+    seen.extend(
+        impossible(facts)
+            .filter(|_| is_now)
+            .map(|it| Failure::new(it, None, Source::Objects)),
+    );
     seen.extend(traced::of_probes(facts, &Vec::from_iter(&seen)));
     let mut all: Vec<_> = ranked(seen).collect();
 
     let foreseen = foresee(facts, &up_to(facts, &all, FailureState::Undated));
-    all.extend(ranked(foreseen));
+    all.extend(ranked(foreseen).filter(|_| is_now));
     let reported = reported(facts, &up_to(facts, &all, FailureState::Risk));
     all.extend(ranked(reported));
 

@@ -28,20 +28,43 @@ pub fn count<N: Copy + Display + PartialEq + From<u8>>(number: N, noun: &str) ->
 
 /// `a, b, c and 4 more`, without repeats.
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
-    const MOST: usize = 4;
+    up_to(4, items)
+}
+
+/// Every one of them, for what somebody has to apply.
+pub fn all(items: impl IntoIterator<Item = impl Display>) -> String {
+    up_to(usize::MAX, items)
+}
+
+pub fn up_to(most: usize, items: impl IntoIterator<Item = impl Display>) -> String {
     let mut seen = std::collections::HashSet::new();
     let items = items.into_iter().map(|item| item.to_string());
     let items: Vec<_> = items.filter(|item| seen.insert(item.clone())).collect();
     match &items[..] {
         [] => String::new(),
         [only] => only.clone(),
-        [first @ .., last] if items.len() <= MOST => format!("{} and {last}", first.join(", ")),
+        [first @ .., last] if items.len() <= most => format!("{} and {last}", first.join(", ")),
         _ => format!(
             "{} and {} more",
-            items[..MOST - 1].join(", "),
-            items.len() + 1 - MOST
+            items[..most - 1].join(", "),
+            items.len() + 1 - most
         ),
     }
+}
+
+pub fn seconds(seconds: f64) -> String {
+    match seconds {
+        ..0.000_95 => "under 1 ms".to_owned(),
+        ..0.9995 => format!("{:.0} ms", seconds * 1e3),
+        _ => format!("{} s", (seconds * 10.0).round() / 10.0),
+    }
+}
+
+/// With the day only if that is not `now`'s.
+pub fn clock(now: Timestamp, time: Timestamp) -> String {
+    let day = |time: Timestamp| time.strftime("%Y-%m-%d ").to_string();
+    let day = Some(day(time)).filter(|it| *it != day(now));
+    format!("{}{}", day.unwrap_or_default(), time.strftime("%H:%M UTC"))
 }
 
 pub fn span(duration: SignedDuration) -> String {

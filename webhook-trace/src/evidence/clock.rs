@@ -54,6 +54,7 @@ pub fn shift(agent: &mut AgentEvidence, by: SignedDuration) {
             .index
             .last_sync
             .iter_mut()
+            .chain(&mut status.history_since)
             .chain(&mut status.losses.last_missed)
             .chain(&mut status.losses.last_blind)
             .chain(&mut status.losses.last_unplaced),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::api::{Api, Unread};
-use crate::model::{CallCounts, Reading, WebhookKind};
+use crate::model::{CallCounts, Latency, Reading, Stage, WebhookKind};
 
 const PREFIXES: [&str; 2] = [
     "apiserver_admission_webhook_",
@@ -24,6 +24,9 @@ struct Series {
     calls: u64,
     /// By the bound as it is written.
     buckets: BTreeMap<String, u64>,
+    /// The same, and their sum, of the calls that admitted the request.
+    admitted: BTreeMap<String, u64>,
+    admitted_seconds: f64,
     codes: BTreeMap<u16, u64>,
     denials: BTreeMap<u16, u64>,
     failed_closed: u64,
@@ -91,6 +94,16 @@ fn add(webhooks: &mut BTreeMap<String, Series>, sample: &str) -> Option<()> {
     let series = webhooks
         .entry(Reading::key(&kind, label("name")?))
         .or_default();
+    match (metric, label("rejected"), label("le")) {
+        ("admission_duration_seconds_sum", Some("false"), _) => {
+            series.admitted_seconds += value.trim().parse::<f64>().ok()?;
+        }
+        ("admission_duration_seconds_bucket", Some("false"), Some(bound)) => {
+            let total = series.admitted.entry(bound.to_owned()).or_default();
+            *total = total.saturating_add(count);
+        }
+        _ => {}
+    }
     let total = match (metric, label("error_type")) {
         ("admission_duration_seconds_count", _) => &mut series.calls,
         ("admission_duration_seconds_bucket", _) => {
@@ -112,8 +125,33 @@ fn add(webhooks: &mut BTreeMap<String, Series>, sample: &str) -> Option<()> {
     Some(())
 }
 
+impl Series {
+    /// A call that failed open is among the admitted, and is taken to be among the slowest.
+    fn latency(&self) -> Option<Latency> {
+        let count = self.admitted.get("+Inf")?.saturating_sub(self.failed_open);
+        let buckets = self.admitted.iter().filter_map(|(bound, within)| {
+            let bound = bound.parse().ok().filter(|it: &f64| it.is_finite())?;
+            Some((bound, count.min(*within)))
+        });
+        let mut buckets: Vec<_> = buckets.collect();
+        buckets.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let is_sum_known = self.failed_open == 0 && self.admitted_seconds.is_finite();
+        Latency::sum([Latency {
+            stage: Stage::Request,
+            buckets,
+            count,
+            sum_seconds: if is_sum_known {
+                self.admitted_seconds
+            } else {
+                0.0
+            },
+        }])
+    }
+}
+
 impl From<Series> for CallCounts {
     fn from(mut series: Series) -> Self {
+        let latency = series.latency();
         let worked = if series.codes.is_empty() {
             // Before Kubernetes 1.23 there are no codes.
             series.calls.saturating_sub(series.failed_closed)
@@ -139,6 +177,7 @@ impl From<Series> for CallCounts {
             failed_open: series.failed_open,
             codes: series.codes,
             slower_than,
+            latency,
         }
     }
 }
@@ -180,11 +219,24 @@ process_start_time_seconds 1.79818250025e+09
             failed_open: 0,
             codes: [(503, 3)].into(),
             slower_than: vec![(2.5, 2)],
+            latency: None,
         };
         assert_eq!(reading.webhooks["mutating/a.io"], expected);
         assert_eq!(reading.webhooks["validating/a.io"].failed_open, 9);
         let conversions = &reading.webhooks["conversion"];
         assert_eq!((conversions.worked, conversions.failed()), (8, 1));
+    }
+
+    #[test]
+    fn calls_that_failed_open_are_no_part_of_the_latency() {
+        let bucket = |bound, count| {
+            format!(
+                "apiserver_admission_webhook_admission_duration_seconds_bucket{{name=\"a.io\",rejected=\"false\",type=\"validating\",le=\"{bound}\"}} {count}\n"
+            )
+        };
+        let text = bucket("0.1", 2) + &bucket("25", 11) + &bucket("+Inf", 11) + SCRAPE;
+        let latency = &parse(&text).unwrap().1.webhooks["validating/a.io"].latency;
+        assert_eq!(latency.as_ref().unwrap().worst(), Some(0.1));
     }
 
     #[test]

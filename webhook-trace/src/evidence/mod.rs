@@ -13,6 +13,7 @@ pub mod names;
 pub mod objects;
 pub mod pasted;
 pub mod path_probe;
+mod period;
 mod question;
 mod remote;
 pub mod schedule;
@@ -21,6 +22,7 @@ pub mod trails;
 
 pub use self::{
     collector::{Collector, MOST_EVENTS, Which},
+    period::{Period, When},
     question::Question,
     remote::Remote,
     sources::Sources,

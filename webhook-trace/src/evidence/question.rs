@@ -1,10 +1,11 @@
 //! What the user asked about.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use anyhow::anyhow;
 
 use super::{
+    Period,
     names::{self, Fit},
     pasted,
 };
@@ -17,7 +18,7 @@ pub struct Question {
     pub is_exact: bool,
     pub namespace: Option<String>,
     pub errors: Vec<PastedError>,
-    pub window: Duration,
+    pub period: Period,
     /// Send the path probe, and fetch certificates whether or not one was rejected.
     pub probe: bool,
 }

@@ -20,6 +20,7 @@ use super::{
         gap::Gap,
         services,
         specs::{self, Defined},
+        stuck::{self, Blocked},
         surroundings,
     },
     path_probe,
@@ -128,10 +129,20 @@ impl Sources for Remote {
         }
     }
 
-    async fn namespaces(&self, names: BTreeSet<String>) -> BTreeMap<String, Labels> {
+    async fn namespaces(
+        &self,
+        names: Option<BTreeSet<String>>,
+    ) -> Option<BTreeMap<String, Labels>> {
         let read = async { surroundings::namespaces(self.api().await?, names).await };
         // Where these matter, the diagnosis says that they are missing.
         read.await.unwrap_or_default()
+    }
+
+    async fn stuck(&self) -> (Vec<Blocked>, Option<String>) {
+        match self.api().await {
+            Ok(api) => stuck::read(api).await,
+            Err(_) => Default::default(),
+        }
     }
 
     async fn watch(&self, watched: &Watched) -> Result<Changes, Unread> {

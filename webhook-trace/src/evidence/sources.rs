@@ -10,7 +10,7 @@ use super::{
     api::Unread,
     changes::{Changes, Watched},
     clock::Offset,
-    objects::{gap::Gap, specs::Defined},
+    objects::{gap::Gap, specs::Defined, stuck::Blocked},
 };
 use crate::model::{
     Backend, BackendEvidence, ClusterFacts, Labels, PathProbe, PodFacts, PolicyFacts, Reading,
@@ -35,7 +35,11 @@ pub trait Sources {
     async fn policies(&self, namespace: &str) -> Result<Vec<PolicyFacts>, Unread>;
     async fn is_node_ready(&self, name: &str) -> Result<bool, Unread>;
     async fn network_pods(&self) -> Vec<PodFacts>;
-    async fn namespaces(&self, names: BTreeSet<String>) -> BTreeMap<String, Labels>;
+    /// Those with these names, or all.
+    async fn namespaces(&self, names: Option<BTreeSet<String>>)
+    -> Option<BTreeMap<String, Labels>>;
+    /// Also says what could not be read.
+    async fn stuck(&self) -> (Vec<Blocked>, Option<String>);
     async fn watch(&self, watched: &Watched) -> Result<Changes, Unread>;
 
     /// Reads whichever replica answers. Returns when it started, and its counts.

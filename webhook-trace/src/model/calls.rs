@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Webhook, WebhookKind};
+use super::{Latency, Webhook, WebhookKind};
 
 /// One API server process. Its counters start with it, and say nothing of the others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +49,9 @@ pub struct CallCounts {
     pub codes: BTreeMap<u16, u64>,
     /// How many calls of any kind took longer than so many seconds.
     pub slower_than: Vec<(f64, u64)>,
+    /// Of the calls that admitted a request with an answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency: Option<Latency>,
 }
 
 impl CallCounts {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AgentStatus, Arming, Backend, BackendLoss, Change, ClusterFacts, Endpoint, Event, LossReason,
-    PodFacts, PolicyFacts, Reason, Replica, ServedChain, ServiceLookup, WebhookSpec,
+    PodFacts, PolicyFacts, Reason, Replica, ServedChain, ServiceLookup, Stuck, WebhookSpec,
 };
 
 /// Rises only when an older release would misread the file. New fields need no new version.
@@ -20,9 +20,15 @@ pub struct Evidence {
     pub time: Timestamp,
     /// `--since`.
     pub window_seconds: u32,
+    /// `--until` has set `time` back, and what only the present can tell is left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_past: bool,
     /// What a printed kubectl command needs in order to reach the same cluster.
     pub kubectl_flags: Vec<String>,
     pub backends: Vec<BackendEvidence>,
+    /// Webhooks of other backends whose calls the API server counts as timing out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others_timing_out: Vec<WebhookSpec>,
     pub cluster: ClusterFacts,
     pub replicas: Vec<Replica>,
     pub agents: Vec<AgentEvidence>,
@@ -56,6 +62,8 @@ pub struct BackendEvidence {
     pub errors: Vec<PastedError>,
     pub probes: Vec<PathProbe>,
     pub certificates: Vec<ServedChain>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stuck: Vec<Stuck>,
     pub blind_spots: Vec<String>,
 }
 
@@ -79,6 +87,7 @@ impl BackendEvidence {
             errors: Vec::new(),
             probes: Vec::new(),
             certificates: Vec::new(),
+            stuck: Vec::new(),
             blind_spots: Vec::new(),
         }
     }

@@ -5,13 +5,20 @@ use std::{fmt, net::SocketAddr};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Webhook, names::open_enum};
+use super::{FixStep, Webhook, names::open_enum};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Diagnosis {
     pub version: u32,
     /// Worst first.
     pub backends: Vec<BackendDiagnosis>,
+    /// The largest first.
+    pub shared_causes: Vec<SharedCause>,
+    /// The backends' own, each kind once.
+    pub blind_spots: Vec<String>,
+    /// Set if the answer is about the past.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<Timestamp>,
 }
 
 impl Diagnosis {
@@ -33,6 +40,31 @@ pub struct BackendDiagnosis {
     pub impact: Vec<String>,
     pub endpoints: Vec<EndpointDiagnosis>,
     pub blind_spots: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency: Option<Pace>,
+    /// The resources whose writes fail now.
+    #[serde(skip)]
+    pub blocks: Vec<String>,
+    /// The lines of `impact` that name a workload.
+    #[serde(skip)]
+    pub stuck: Vec<String>,
+}
+
+impl BackendDiagnosis {
+    /// The least comes first: it has workloads stuck, it blocks pods, it blocks other writes.
+    pub fn urgency(&self) -> impl Ord + use<> {
+        let blocks_pods = self
+            .blocks
+            .iter()
+            .any(|it| it == "pods" || it == "every resource");
+        let is_harmless = self.blocks.is_empty();
+        (
+            is_harmless,
+            self.stuck.is_empty(),
+            self.status.clone(),
+            !blocks_pods,
+        )
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -62,6 +94,14 @@ pub struct Finding {
     /// Other causes that the evidence does not rule out, the likeliest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub alternatives: Vec<Alternative>,
+    /// In order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outages: Vec<Outage>,
+    /// It is what goes wrong now, and neither over nor a risk.
+    #[serde(skip)]
+    pub is_current: bool,
+    #[serde(skip)]
+    pub sharing: Option<Sharing>,
     /// Where calls break, if at one place.
     #[serde(skip)]
     pub hop: Option<Hop>,
@@ -77,22 +117,44 @@ pub struct LastSeen {
     pub how: String,
 }
 
+/// Backends that fail for one reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(untagged)]
-pub enum FixStep {
-    Sentence(String),
-    /// A whole shell command. It begins with `kubectl` or `webhook-trace`, as no sentence does.
-    Command(String),
+pub struct SharedCause {
+    pub cause: Cause,
+    pub basis: Basis,
+    pub backends: Vec<String>,
+    pub summary: String,
+    pub fix: Vec<FixStep>,
 }
 
-#[cfg(test)]
-impl FixStep {
-    pub fn command(&self) -> Option<&str> {
-        match self {
-            Self::Command(command) => Some(command),
-            Self::Sentence(_) => None,
-        }
-    }
+/// What a finding says if other backends have one with the same cause and key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sharing {
+    pub key: String,
+    pub summary: String,
+    pub fix: Vec<FixStep>,
+}
+
+/// Failures that are over.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Outage {
+    pub start: Timestamp,
+    /// When the last call failed.
+    pub end: Timestamp,
+    pub duration_seconds: i64,
+    /// Failed connections and requests.
+    pub failures: usize,
+    /// It may have begun earlier, or had more failures, than the evidence shows.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub at_least: bool,
+}
+
+/// How long the calls take that get an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Pace {
+    pub typical_ms: f64,
+    /// None took longer.
+    pub worst_ms: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

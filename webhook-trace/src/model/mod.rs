@@ -11,6 +11,8 @@ mod datapath;
 mod event;
 mod evidence;
 mod finding;
+mod fix;
+pub mod latency;
 mod names;
 mod objects;
 mod packet;
@@ -31,17 +33,19 @@ pub use self::{
     },
     finding::{
         Alternative, BackendDiagnosis, Basis, Cause, Clue, Diagnosis, EndpointDiagnosis, Finding,
-        FixStep, Hop, LastSeen, Moment, Status,
+        Hop, LastSeen, Moment, Outage, Pace, SharedCause, Sharing, Status,
     },
+    fix::{FixStep, Opening},
+    latency::Latency,
     names::{CallerKind, Outcome, OutcomeResult, Side, Stage, WebhookKind},
     objects::{
-        Availability, ClusterFacts, Labels, PodFacts, PolicyFacts, ProxySettings, ServiceFacts,
-        ServiceLookup, WebhookSpec,
+        Availability, ClusterFacts, Keeper, Labels, PodFacts, PolicyFacts, ProxySettings,
+        ServiceFacts, ServiceLookup, Stuck, WebhookSpec,
     },
     packet::{LONGEST_ARMING, MOST_ARMED_BACKENDS, Packet, PacketLine, Point, TapReport},
     status::{
         AgentStatus, Answers, BackendLoss, BackendStatus, Counts, EndpointStatus, Hook,
-        IndexStatus, Latency, Listener, LossReason, Losses, OutcomeCount,
+        IndexStatus, Listener, LossReason, Losses, OutcomeCount,
     },
     symptom::{Reason, Symptom},
 };

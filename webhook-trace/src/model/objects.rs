@@ -38,6 +38,35 @@ pub struct WebhookSpec {
     pub exact_versions: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub availability: Option<Availability>,
+    /// Who would undo a patch of its configuration, the quickest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keepers: Vec<Keeper>,
+}
+
+/// What manages an object. Each has the name that the object's metadata gives it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keeper {
+    Operator(String),
+    /// It wrote the object last, and may be an operator.
+    Program(String),
+    ArgoCd(String),
+    Flux(String),
+    Helm(String),
+}
+
+/// A workload whose controller cannot create what it should, for a failed webhook call.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stuck {
+    pub namespace: String,
+    pub name: String,
+    pub kind: String,
+    /// How many pods it has, and should have. In a rollout only the new ones count.
+    pub pods: Option<(u64, u64)>,
+    pub is_rollout: bool,
+    pub since: Option<Timestamp>,
+    /// Its whole write timed out, and the error names no webhook.
+    pub is_unattributed: bool,
 }
 
 /// An APIService's `Available` condition: the API server's own verdict.
@@ -153,6 +182,9 @@ pub struct ClusterFacts {
     /// Whether each node with an endpoint or a pod is Ready. One that does not exist is not.
     pub nodes_ready: BTreeMap<String, bool>,
     pub namespaces: BTreeMap<String, Labels>,
+    /// `namespaces` lacks none. Those that no recovery needs have only the labels that a selector reads.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_all_namespaces: bool,
     /// One pod of each network plugin that was recognised.
     pub network_pods: Vec<PodFacts>,
     /// One pod of the agent's DaemonSet. Only earlier releases filled it in.

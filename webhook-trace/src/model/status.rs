@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CallerKind, Datapath, Endpoint, Outcome, OutcomeResult, Side, Stage, Webhook,
+    CallerKind, Datapath, Endpoint, Latency, Outcome, OutcomeResult, Side, Stage, Webhook,
     backend::is_named, names::open_enum,
 };
 
@@ -19,6 +19,9 @@ pub struct AgentStatus {
     pub time: Timestamp,
     /// When the hooks were attached. Counts start here.
     pub started: Timestamp,
+    /// Where its history begins: with `started`, or with what an earlier run saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history_since: Option<Timestamp>,
     pub hooks: Vec<Hook>,
     /// What this agent cannot see, in words.
     pub blind_spots: Vec<String>,
@@ -167,6 +170,9 @@ pub struct Counts {
     /// Only those that occurred.
     pub outcomes: Vec<OutcomeCount>,
     pub latency: Vec<Latency>,
+    /// Of the requests that were answered in about the last five minutes, if any were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recent_latency: Option<Latency>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -175,16 +181,6 @@ pub struct OutcomeCount {
     pub outcome: Outcome,
     pub result: OutcomeResult,
     pub count: u64,
-}
-
-/// How long a stage took, where it completed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Latency {
-    pub stage: Stage,
-    /// Upper bounds in seconds, with cumulative counts.
-    pub buckets: Vec<(f64, u64)>,
-    pub count: u64,
-    pub sum_seconds: f64,
 }
 
 /// Requests that one endpoint answered, probes and callers of kind `other` left out.
@@ -196,15 +192,4 @@ pub struct Answers {
     pub count: u64,
     pub first: Timestamp,
     pub last: Timestamp,
-}
-
-impl Latency {
-    pub fn add(&mut self, other: &Self) {
-        self.buckets
-            .iter_mut()
-            .zip(&other.buckets)
-            .for_each(|(sum, more)| sum.1 += more.1);
-        self.count += other.count;
-        self.sum_seconds += other.sum_seconds;
-    }
 }

@@ -83,6 +83,10 @@ impl Symptom {
         )
     }
 
+    pub fn may_be_slowness(self) -> bool {
+        matches!(self, Self::Timeout | Self::WriteTimeout)
+    }
+
     /// No connection was made.
     pub fn is_dial(self) -> bool {
         matches!(

@@ -1,33 +1,61 @@
 //! A diagnosis for pasting into an issue.
 
-use super::{NO_WEBHOOKS, alternatives, by_interest, common_blind_spots, endpoints, webhooks};
+use super::{
+    Layout, NO_WEBHOOKS, Piece, alternatives, endpoints,
+    layout::{self, Detail, Incident},
+    pieces, webhooks,
+};
 use crate::{
-    model::{BackendDiagnosis, Diagnosis, Finding, FixStep},
+    model::{Finding, FixStep, Opening},
     text::escape,
 };
 
-pub fn render(diagnosis: &Diagnosis) -> String {
-    if diagnosis.backends.is_empty() {
+pub fn render(layout: &Layout) -> String {
+    if layout.diagnosis.backends.is_empty() {
         return NO_WEBHOOKS.to_owned();
     }
-    let (told, listed) = by_interest(diagnosis);
-    let common = common_blind_spots(diagnosis);
-    let mut blocks: Vec<_> = told
-        .iter()
-        .flat_map(|told| backend(told, &common))
-        .collect();
-    if !listed.is_empty() {
-        blocks.push("## Without findings".to_owned());
-        let rows = listed
-            .iter()
-            .map(|backend| [backend.status.to_string(), backend.backend.clone()]);
-        blocks.extend(table(["Status", "Backend"], rows));
-    }
-    blocks.extend(section("Not seen, for all backends", common));
+    let mut blocks: Vec<_> = layout.headline.iter().cloned().collect();
+    let rows = layout.rows.iter();
+    let rows = rows.map(|(it, remark)| [it.status.to_string(), it.backend.clone(), remark.clone()]);
+    blocks.extend(table(["Status", "Backend", "In short"], rows));
+    blocks.extend(layout.incidents.iter().flat_map(incident));
+    blocks.extend(layout.details.iter().flat_map(detail));
+    blocks.extend(section("Not seen", &layout.diagnosis.blind_spots));
     blocks.join("\n\n") + "\n"
 }
 
-fn backend(backend: &BackendDiagnosis, common: &[&String]) -> Vec<String> {
+fn incident(
+    Incident {
+        shared,
+        example: (backend, finding),
+        stuck,
+    }: &Incident,
+) -> Vec<String> {
+    let mut blocks = vec![
+        format!(
+            "## One reason: {} ({})",
+            shared.cause,
+            plain(shared.basis.as_str())
+        ),
+        plain(&shared.summary),
+    ];
+    blocks.extend(section("Backends", &shared.backends));
+    blocks.extend(section(
+        &format!("Evidence, of {}", plain(&backend.backend)),
+        clues(finding),
+    ));
+    blocks.extend(fix(&shared.fix));
+    blocks.extend(section("Impact", stuck));
+    blocks
+}
+
+fn detail(
+    Detail {
+        backend,
+        findings,
+        asides,
+    }: &Detail,
+) -> Vec<String> {
     let mut blocks = vec![format!(
         "## {}: {}",
         plain(&backend.backend),
@@ -36,19 +64,14 @@ fn backend(backend: &BackendDiagnosis, common: &[&String]) -> Vec<String> {
     if !backend.webhooks.is_empty() {
         blocks.push(format!("Serves {}.", plain(&webhooks(backend))));
     }
-    blocks.extend(backend.findings.iter().flat_map(finding));
+    blocks.extend(findings.iter().copied().flat_map(finding));
     blocks.extend(section("Impact", &backend.impact));
     blocks.extend(table(
         ["Status", "Endpoint", "Pod", "Cause"],
         endpoints(backend),
     ));
-    blocks.extend(section(
-        "Not seen",
-        backend
-            .blind_spots
-            .iter()
-            .filter(|spot| !common.contains(spot)),
-    ));
+    blocks.extend(section("Also", asides.iter().map(|it| layout::aside(it))));
+    blocks.extend(section("Answers", backend.latency.map(layout::pace)));
     blocks
 }
 
@@ -62,23 +85,35 @@ fn finding(finding: &Finding) -> Vec<String> {
         plain(&finding.summary),
     ];
     blocks.extend(section(
-        "Evidence",
-        finding
-            .evidence
-            .iter()
-            .map(|clue| format!("{} ({})", clue.text, clue.basis)),
+        "Outage",
+        finding.outages.iter().map(layout::outage),
     ));
+    blocks.extend(section("Evidence", clues(finding)));
     let moments = finding
         .timeline
         .iter()
         .map(|moment| [format!("{:.3}", moment.time), moment.text.clone()]);
     blocks.extend(table(["Time", "Event"], moments));
-    blocks.push("**Fix**".to_owned());
-    blocks.extend(finding.fix.iter().map(|step| match step {
-        FixStep::Command(command) => fenced(command),
-        FixStep::Sentence(sentence) => plain(sentence),
-    }));
+    blocks.extend(fix(&finding.fix));
     blocks.extend(section("Or else", alternatives(finding)));
+    blocks
+}
+
+fn clues(finding: &Finding) -> impl Iterator<Item = String> {
+    let all = finding.evidence.iter();
+    all.map(|clue| format!("{} ({})", clue.text, clue.basis))
+}
+
+fn fix(steps: &[FixStep]) -> Vec<String> {
+    let ((fix, way_out), mut blocks) = (FixStep::split(steps), Vec::new());
+    for (title, steps) in [("**Fix**", fix), ("**Way out**", way_out)] {
+        blocks.extend((!steps.is_empty()).then(|| title.to_owned()));
+        blocks.extend(pieces(steps).filter_map(|piece| match piece {
+            Piece::Step(FixStep::Command(command)) => Some(fenced(command)),
+            Piece::Step(sentence) => Some(plain(&sentence.to_string())),
+            Piece::Table(rows) => table(Opening::HEADINGS, rows),
+        }));
+    }
     blocks
 }
 

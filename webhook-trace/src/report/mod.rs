@@ -1,35 +1,14 @@
 //! Diagnoses and events, written out for people.
 
 pub mod event;
+mod layout;
 pub mod markdown;
 #[cfg(test)]
 mod tests;
 pub mod text;
 
-use crate::model::{BackendDiagnosis, Diagnosis, Finding};
-
-/// The backends to tell of in full, and those that get a line each.
-fn by_interest(diagnosis: &Diagnosis) -> (Vec<&BackendDiagnosis>, Vec<&BackendDiagnosis>) {
-    let is_alone = diagnosis.backends.len() == 1;
-    diagnosis
-        .backends
-        .iter()
-        .partition(|backend| is_alone || !backend.findings.is_empty())
-}
-
-/// The blind spots that every backend has. With several backends they are told once, at the end.
-fn common_blind_spots(diagnosis: &Diagnosis) -> Vec<&String> {
-    let [first, rest @ ..] = &diagnosis.backends[..] else {
-        return Vec::new();
-    };
-    let is_common = |spot: &&String| {
-        !rest.is_empty()
-            && rest
-                .iter()
-                .all(|backend| backend.blind_spots.contains(spot))
-    };
-    first.blind_spots.iter().filter(is_common).collect()
-}
+pub use self::layout::Layout;
+use crate::model::{BackendDiagnosis, Finding, FixStep, Opening};
 
 /// `a.example.io (validating, Fail)`, for the first few.
 fn webhooks(backend: &BackendDiagnosis) -> String {
@@ -89,4 +68,22 @@ fn endpoints(backend: &BackendDiagnosis) -> Vec<[String; 4]> {
 fn alternatives(finding: &Finding) -> impl Iterator<Item = String> {
     let all = finding.alternatives.iter();
     all.map(|other| format!("{}: {}", other.cause, other.summary))
+}
+
+/// A step, or the rows of a table.
+enum Piece<'a> {
+    Step(&'a FixStep),
+    Table(Vec<[String; 3]>),
+}
+
+fn pieces(steps: &[FixStep]) -> impl Iterator<Item = Piece<'_>> {
+    let opening = |step: &FixStep| match step {
+        FixStep::Opening(opening) => Some(Opening::cells(opening)),
+        _ => None,
+    };
+    let runs = steps.chunk_by(move |a, b| opening(a).is_some() && opening(b).is_some());
+    runs.map(move |run| match opening(&run[0]) {
+        Some(_) => Piece::Table(run.iter().filter_map(opening).collect()),
+        None => Piece::Step(&run[0]),
+    })
 }

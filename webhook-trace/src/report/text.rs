@@ -1,60 +1,64 @@
 //! A diagnosis for a terminal.
 
-use super::{NO_WEBHOOKS, alternatives, by_interest, common_blind_spots, endpoints, webhooks};
+use super::{
+    Layout, NO_WEBHOOKS, Piece, alternatives, endpoints,
+    layout::{self, Detail, Incident},
+    pieces, webhooks,
+};
 use crate::{
-    model::{BackendDiagnosis, Basis, Diagnosis, Finding, FixStep, Status},
-    text::escape,
+    diagnose::words::count,
+    model::{BackendDiagnosis, Basis, Cause, Finding, FixStep, Opening, Status},
+    text::{escape, shorten},
 };
 
 const WIDTH: usize = 100;
+/// A backend's line is never wrapped, and is cut here.
+const WIDEST_ROW: usize = 132;
+const WIDEST_NAME: usize = 56;
 /// The columns that labels take.
 pub const LABEL: usize = 12;
+/// Of a whole cluster.
+const MOST_LINES_UNSEEN: usize = 7;
+const MOST_STUCK: usize = 6;
 
-pub fn render(diagnosis: &Diagnosis, colour: bool) -> String {
-    if diagnosis.backends.is_empty() {
+pub fn render(layout: &Layout, colour: bool) -> String {
+    if layout.diagnosis.backends.is_empty() {
         return NO_WEBHOOKS.to_owned();
     }
-    let mut page = Page {
-        text: String::new(),
-        colour,
-        width: WIDTH,
+    let mut page = Page::new(WIDTH, colour);
+    page.text
+        .extend(layout.headline.iter().flat_map(|it| [it, "\n"]));
+    page.rows(&layout.rows);
+    for incident in &layout.incidents {
+        page.paragraph();
+        page.incident(incident);
+    }
+    for detail in &layout.details {
+        page.paragraph();
+        page.heading(&detail.backend.status, &escape(&detail.backend.backend));
+        page.detail(detail);
+    }
+    if layout.headline.is_some() {
+        page.paragraph();
+    }
+    let most = if layout.is_whole {
+        usize::MAX
+    } else {
+        MOST_LINES_UNSEEN
     };
-    let (told, listed) = by_interest(diagnosis);
-    let common = common_blind_spots(diagnosis);
-    for backend in told {
-        page.heading(backend);
-        page.backend(backend, &common);
-        page.text.push('\n');
-    }
-    for backend in &listed {
-        page.heading(backend);
-        page.section(
-            "Not seen",
-            backend
-                .blind_spots
-                .iter()
-                .filter(|spot| backend.status == Status::Unknown && !common.contains(spot)),
-        );
-    }
-    if !common.is_empty() {
-        page.text.push_str(if listed.is_empty() {
-            "For all backends\n"
-        } else {
-            "\nFor all backends\n"
-        });
-        page.section("Not seen", common);
-    }
+    page.unseen(&layout.diagnosis.blind_spots, most);
     page.text.trim_end().to_owned() + "\n"
 }
 
 /// One backend without its heading, and without colour. Commands may be wider than `width`.
 pub fn body(backend: &BackendDiagnosis, width: usize) -> String {
-    let mut page = Page {
-        text: String::new(),
-        colour: false,
-        width,
-    };
-    page.backend(backend, &[]);
+    let mut page = Page::new(width, false);
+    page.detail(&Detail {
+        backend,
+        findings: backend.findings.iter().collect(),
+        asides: Vec::new(),
+    });
+    page.section("Not seen", &backend.blind_spots);
     page.text
 }
 
@@ -65,6 +69,21 @@ struct Page {
 }
 
 impl Page {
+    fn new(width: usize, colour: bool) -> Self {
+        let text = String::new();
+        Self {
+            text,
+            colour,
+            width,
+        }
+    }
+
+    fn paragraph(&mut self) {
+        if !self.text.is_empty() {
+            self.text.push('\n');
+        }
+    }
+
     fn styled(&self, style: &str, text: &str) -> String {
         if self.colour {
             format!("\x1b[{style}m{text}\x1b[0m")
@@ -73,55 +92,103 @@ impl Page {
         }
     }
 
-    fn heading(&mut self, backend: &BackendDiagnosis) {
-        let style = match backend.status {
+    /// `rest` is escaped already.
+    fn heading(&mut self, status: &Status, rest: &str) {
+        let style = match status {
             Status::Broken => "1;31",
             Status::Degraded | Status::AtRisk => "1;33",
             Status::Healthy | Status::Recovered => "1;32",
             _ => "1",
         };
-        let status = self.styled(
-            style,
-            &format!("{:LABEL$}", escape(backend.status.as_str())),
-        );
-        self.text += &[&status, &*escape(&backend.backend), "\n"].concat();
+        let status = self.styled(style, &format!("{:LABEL$}", escape(status.as_str())));
+        self.text.extend([&status, rest.trim_end(), "\n"]);
     }
 
-    fn backend(&mut self, backend: &BackendDiagnosis, common: &[&String]) {
+    fn rows(&mut self, rows: &[(&BackendDiagnosis, String)]) {
+        let names = rows
+            .iter()
+            .map(|(it, _)| escape(&it.backend).chars().count());
+        let width = names.max().unwrap_or(0).min(WIDEST_NAME);
+        for (backend, remark) in rows {
+            let name = format!("{:width$}  ", escape(&backend.backend));
+            let room = WIDEST_ROW.saturating_sub(LABEL + name.chars().count());
+            // The times of an outage are worth a long line.
+            let room = if backend.status == Status::Recovered {
+                usize::MAX
+            } else {
+                room.max(30)
+            };
+            self.heading(&backend.status, &(name + &shorten(&escape(remark), room)));
+        }
+    }
+
+    fn incident(
+        &mut self,
+        Incident {
+            shared,
+            example: (backend, finding),
+            stuck,
+        }: &Incident,
+    ) {
+        let title = format!(
+            "{} fail for one reason",
+            count(shared.backends.len(), "backend")
+        );
+        self.text.extend([&self.styled("1;31", &title), "\n"]);
+        self.cause(shared.cause, &shared.basis, &shared.summary);
+        self.wrapped(
+            "Evidence",
+            "",
+            &format!("Of {}, and alike for the others:", backend.backend),
+        );
+        self.section("", clues(finding).take(2));
+        self.fix(&shared.fix);
+        let others = stuck.len().saturating_sub(MOST_STUCK);
+        let others = (others > 0).then(|| "Others are stuck too: `why NAME` names them".to_owned());
+        self.section(
+            "Impact",
+            stuck.iter().take(MOST_STUCK).copied().chain(&others),
+        );
+    }
+
+    fn detail(
+        &mut self,
+        Detail {
+            backend,
+            findings,
+            asides,
+        }: &Detail,
+    ) {
         if !backend.webhooks.is_empty() {
             self.wrapped("", "", &webhooks(backend));
         }
-        for finding in &backend.findings {
+        for finding in findings {
+            self.text.push('\n');
             self.finding(finding);
         }
-        let mark = self.text.len();
-        self.section("Impact", &backend.impact);
-        self.endpoints(backend);
-        self.section(
-            "Not seen",
-            backend
-                .blind_spots
-                .iter()
-                .filter(|spot| !common.contains(spot)),
-        );
-        if self.text.len() > mark && !backend.findings.is_empty() {
-            self.text.insert(mark, '\n');
+        if !findings.is_empty() {
+            self.text.push('\n');
         }
+        self.section("Impact", &backend.impact);
+        self.section("Also", asides.iter().map(|it| layout::aside(it)));
+        if let Some(pace) = backend.latency {
+            self.line("Answers", &layout::pace(pace));
+        }
+        self.endpoints(backend);
+        self.text
+            .truncate(self.text.trim_end().len() + usize::from(!self.text.is_empty()));
+    }
+
+    fn cause(&mut self, cause: Cause, basis: &Basis, summary: &str) {
+        let cause = self.styled("1", &escape(cause.as_str()));
+        self.line("Cause", &format!("{cause} ({})", escape(basis.as_str())));
+        self.wrapped("", "", summary);
     }
 
     fn finding(&mut self, finding: &Finding) {
-        self.text.push('\n');
-        let cause = self.styled("1", &escape(finding.cause.as_str()));
-        self.line(
-            "Cause",
-            &format!("{cause} ({})", escape(finding.basis.as_str())),
-        );
-        self.wrapped("", "", &finding.summary);
-        let clues = finding.evidence.iter().map(|clue| match clue.basis {
-            Basis::Observed => clue.text.clone(),
-            _ => format!("{} ({})", clue.text, clue.basis),
-        });
-        self.section("Evidence", clues);
+        self.cause(finding.cause, &finding.basis, &finding.summary);
+        self.section("Outage", finding.outages.iter().map(layout::outage));
+        self.section("Evidence", clues(finding));
         for (index, moment) in finding.timeline.iter().enumerate() {
             let time = moment.time.strftime("%H:%M:%S%.3fZ");
             self.line(
@@ -129,15 +196,51 @@ impl Page {
                 &format!("{time}  {}", escape(&moment.text)),
             );
         }
-        for (index, step) in finding.fix.iter().enumerate() {
-            let label = if index == 0 { "Fix" } else { "" };
-            match step {
-                // Never wrapped, so that it can be copied.
-                FixStep::Command(command) => self.line(label, &format!("  {}", escape(command))),
-                FixStep::Sentence(sentence) => self.wrapped(label, "- ", sentence),
+        self.fix(&finding.fix);
+        self.section("Or else", alternatives(finding));
+    }
+
+    fn fix(&mut self, steps: &[FixStep]) {
+        let (fix, way_out) = FixStep::split(steps);
+        for (mut label, steps) in [("Fix", fix), ("Way out", way_out)] {
+            for piece in pieces(steps) {
+                let label = std::mem::take(&mut label);
+                match piece {
+                    // Never wrapped, so that it can be copied.
+                    Piece::Step(FixStep::Command(command)) => {
+                        self.line(label, &format!("  {}", escape(command)));
+                    }
+                    Piece::Step(sentence) => self.wrapped(label, "- ", &sentence.to_string()),
+                    Piece::Table(rows) => self.table(rows),
+                }
             }
         }
-        self.section("Or else", alternatives(finding));
+    }
+
+    fn table(&mut self, mut rows: Vec<[String; 3]>) {
+        rows.insert(0, Opening::HEADINGS.map(str::to_owned));
+        let width = |column: usize| {
+            rows.iter()
+                .map(|it| escape(&it[column]).chars().count())
+                .max()
+        };
+        let [a, b] = [0, 1].map(|column| width(column).unwrap_or(0).min(WIDEST_NAME));
+        for [from, port, to] in &rows {
+            self.wrapped("", &format!("  {:a$}  {port:b$}  ", escape(from)), to);
+        }
+    }
+
+    /// In at most so many lines.
+    fn unseen(&mut self, spots: &[String], most: usize) {
+        let fitting = |count: usize| {
+            let others = spots.len() - count;
+            let others = (others > 0).then(|| format!("and {others} more, which -o json lists"));
+            let mut page = Page::new(self.width, false);
+            page.section("Not seen", spots[..count].iter().chain(&others));
+            Some(page.text).filter(|text| text.lines().count() <= most)
+        };
+        let text = (0..=spots.len().min(most)).rev().find_map(fitting);
+        self.text.extend(text);
     }
 
     fn endpoints(&mut self, backend: &BackendDiagnosis) {
@@ -166,7 +269,7 @@ impl Page {
 
     /// Escapes `text`, and breaks it between words.
     fn wrapped(&mut self, mut label: &str, bullet: &str, text: &str) {
-        let indent = " ".repeat(bullet.len());
+        let indent = " ".repeat(bullet.chars().count());
         let options = textwrap::Options::new(self.width.saturating_sub(LABEL))
             .initial_indent(bullet)
             .subsequent_indent(&indent)
@@ -182,4 +285,11 @@ impl Page {
         let label = format!("  {label:0$}", LABEL - 2);
         self.text.extend([&label, text, "\n"]);
     }
+}
+
+fn clues(finding: &Finding) -> impl Iterator<Item = String> {
+    finding.evidence.iter().map(|clue| match clue.basis {
+        Basis::Observed => clue.text.clone(),
+        _ => format!("{} ({})", clue.text, clue.basis),
+    })
 }

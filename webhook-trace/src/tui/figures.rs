@@ -67,3 +67,19 @@ pub fn sparkline(traffic: &Traffic) -> impl Iterator<Item = char> {
             }
         })
 }
+
+/// For a row that has little room.
+pub const FEW_HEADINGS: [&str; 3] = ["REQ/S", "FAIL", "P99"];
+
+pub fn few(traffic: &Traffic) -> [String; 3] {
+    let [_, requests, .., slowest] = of(traffic);
+    let failed = traffic.failures.map(|it| {
+        let counts = [it.total(); 4];
+        count(Failures { counts, ..it }, 0)
+    });
+    [
+        requests,
+        failed.unwrap_or_else(|| UNKNOWN.to_owned()),
+        slowest,
+    ]
+}

@@ -2,6 +2,7 @@
 
 mod app;
 mod figures;
+mod names;
 mod rows;
 mod screen;
 mod snapshot;

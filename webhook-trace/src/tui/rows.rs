@@ -159,7 +159,7 @@ impl<'a> Row<'a> {
     }
 }
 
-fn is_chosen(backend: &Backend, choice: &Choice) -> bool {
+pub fn is_chosen(backend: &Backend, choice: &Choice) -> bool {
     let diagnosis = &backend.diagnosis;
     let webhooks = diagnosis
         .webhooks

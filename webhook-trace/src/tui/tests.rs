@@ -85,7 +85,7 @@ fn each_view_looks_as_it_did() {
             );
         }
     }
-    assert_snapshot!("table", table(&snapshot(&sample())));
+    assert_snapshot!("table", table(&snapshot(&sample()), None));
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn names_from_outside_stay_text() {
             .contains(r"tyk\u{1b}[2J")
     );
     assert!(
-        !table(&snapshot(&evidence))
+        !table(&snapshot(&evidence), None)
             .lines()
             .any(|line| line.contains(is_raw))
     );
@@ -201,4 +201,60 @@ fn failures_are_counted_once_and_leave_with_the_window() {
     }
     assert_eq!(refusals(&restarted), 3);
     assert_eq!(refusals(&moved(restarted, 900)), 0);
+}
+
+fn sixteen_backends() -> Evidence {
+    let path = "tests/recordings/cluster/firewall.json";
+    crate::evidence::file::load(&std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path))
+        .unwrap()
+}
+
+#[test]
+fn sixteen_backends_fit_a_small_terminal() {
+    let mut evidence = sixteen_backends();
+    evidence
+        .agents_missing
+        .insert("worker3".into(), "connection refused".into());
+    let screen = draw(&mut app(&evidence, ""), SIZES[0]).to_string();
+    let rows = screen.lines().filter(|line| line.contains('▸'));
+    let names: std::collections::HashSet<_> = rows
+        .map(|row| row.chars().skip(15).take(29).collect::<String>())
+        .collect();
+    assert!(
+        names.len() == 16 && screen.contains("9 share one cause"),
+        "{screen}"
+    );
+    assert_snapshot!("sixteen-80x24", screen);
+    for width in [60, 80, 120, 200] {
+        let table = table(&snapshot(&evidence), Some(width));
+        assert!(
+            table.lines().all(|line| line.chars().count() <= width),
+            "{table}"
+        );
+        assert_eq!(table.matches("dropped_in_network").count(), 9, "{table}");
+    }
+}
+
+#[test]
+fn a_miss_is_told_of_only_while_it_can_affect_the_screen() {
+    let shows = |ago, keys| {
+        let mut evidence = sample();
+        let (last, status) = (
+            evidence.time - SignedDuration::from_secs(ago),
+            &mut evidence.agents[0].status,
+        );
+        status.losses.last_missed = Some(evidence.time);
+        let loss =
+            serde_json::json!([{"reason": "unreadable", "count": 1, "first": last, "last": last}]);
+        let tyk = status
+            .backends
+            .iter_mut()
+            .find(|it| it.backend.starts_with("tyk"));
+        tyk.unwrap().losses = serde_json::from_value(loss).unwrap();
+        draw(&mut app(&evidence, keys), SIZES[1])
+            .to_string()
+            .contains("missed")
+    };
+    assert!(shows(5, "") && shows(5, "/tyk\n"));
+    assert!(!shows(5, "/ingress\n") && !shows(1000, ""));
 }

@@ -74,6 +74,8 @@ groups:
             or rate(apiserver_admission_webhook_fail_open_count[5m]),
             "webhook", "$1", "name", "(.*)"
           ))
+      - record: backend:webhook_trace_slow_seconds
+        expr: clamp_max(min by (backend) (webhook_trace_backend_timeout_seconds) / 4, 5)
       # What an agent traces. It outlasts the agent, so that an alert can say what goes unseen.
       - record: instance:webhook_trace_configuration:info
         expr: group by (job, instance, node, kind, configuration) (last_over_time(webhook_trace_backend_info[1h]))
@@ -189,6 +191,23 @@ groups:
           summary: "The webhook {{ $labels.configuration }} gets requests and does not answer them in time."
           description: "`webhook-trace why {{ $labels.backend }}` names the cause and the fix."
           runbook_url: docs/causes.md#handler_slow
+      # The buckets are wide, so the mean has to agree with the median.
+      - alert: WebhookResponsesSlow
+        expr: |
+          max by (backend) (
+            histogram_quantile(0.5, sum by (backend, side, le) (rate(webhook_trace_stage_duration_seconds_bucket{stage="request"}[5m])))
+            > on (backend) group_left () backend:webhook_trace_slow_seconds
+            and sum by (backend, side) (rate(webhook_trace_stage_duration_seconds_sum{stage="request"}[5m]))
+            / sum by (backend, side) (rate(webhook_trace_stage_duration_seconds_count{stage="request"}[5m]))
+            > on (backend) group_left () backend:webhook_trace_slow_seconds
+          )
+          * on (backend) group_right () backend:webhook_trace_configuration:info
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The webhook {{ $labels.configuration }} typically takes {{ $value | humanizeDuration }} to answer, and every write waits for it."
+          description: "`webhook-trace why {{ $labels.backend }}` names the cause and the fix."
+          runbook_url: docs/causes.md#slow_responses
       - alert: WebhookRequestsCutOff
         expr: |
           max by (backend) (sum by (backend, side) (backend:webhook_trace_failures:rate5m{outcome=~"request_aborted|request_unacked"})) * 300

@@ -20,7 +20,7 @@ const LONGEST_RUN: Duration = Duration::from_mins(30);
 const PAUSE: Duration = Duration::from_millis(400);
 
 /// A name, a scenario of the catalog, and what is wrong.
-const CAST: [(&str, &str, &str); 6] = [
+const CAST: [(&str, &str, &str); 8] = [
     ("cert-manager", "healthy", "works"),
     (
         "tyk",
@@ -42,6 +42,8 @@ const CAST: [(&str, &str, &str); 6] = [
         "security-group",
         "is behind a security group",
     ),
+    ("istio", "security-group", "is behind it too"),
+    ("vault", "security-group", "and so is this one"),
     (
         "gatekeeper",
         "dead-endpoint-ignored",
@@ -59,15 +61,33 @@ pub fn stage(watch: impl FnOnce(&Desk) -> Result<()>) -> Result<()> {
     println!("Installing {} webhooks:", CAST.len());
     let cast = CAST.map(|(name, scenario, story)| {
         println!("  {name:15} {story}");
-        install(&lab, &agents, name, &catalog::named(scenario)?.setup)
+        let mut setup = catalog::named(scenario)?.setup;
+        match name {
+            "istio" => setup.pods[0].port = 15017,
+            "vault" => setup.pods[0].port = 8080,
+            _ => {}
+        }
+        install(&lab, &agents, name, &setup)
     });
-    let [healthy, tyk, balancer, mesh, nginx, gatekeeper] = cast;
+    let [
+        healthy,
+        tyk,
+        balancer,
+        mesh,
+        nginx,
+        istio,
+        vault,
+        gatekeeper,
+    ] = cast;
+    let (istio, vault) = (istio?, vault?);
     let (mut balancer, mut mesh, nginx, gatekeeper) = (balancer?, mesh?, nginx?, gatekeeper?);
     for _ in 0..3 {
         mesh.webhook.call(Handler::Allow)?;
     }
     mesh.pods[0].run(Tls::default())?;
-    Fault::NetworkDrops.inject(&nginx.pods[0])?;
+    for walled in [&nginx, &istio, &vault] {
+        Fault::NetworkDrops.inject(&walled.pods[0])?;
+    }
     Fault::PodVanishes.inject(&gatekeeper.pods[0])?;
     gate_everything(&lab)?;
 
@@ -78,6 +98,8 @@ pub fn stage(watch: impl FnOnce(&Desk) -> Result<()>) -> Result<()> {
         (tyk?, Handler::AllowAndClose),
         (mesh, Handler::Allow),
         (nginx, Handler::Allow),
+        (istio, Handler::Allow),
+        (vault, Handler::Allow),
         (gatekeeper, Handler::Allow),
     ];
     thread::scope(|scope| {

@@ -63,6 +63,8 @@ pub(super) struct History {
     last_seq: u64,
     latest: watch::Sender<u64>,
     saved: Option<Reader>,
+    /// The time of the oldest entry that an earlier run saved.
+    pub(super) saved_since: Option<Timestamp>,
     /// Entries that left to make room.
     pub(super) evicted: u64,
     /// The failures among them, by backend.
@@ -95,6 +97,7 @@ impl History {
             last_seq: Timestamp::now().as_nanosecond().try_into().unwrap_or(0),
             latest: watch::Sender::new(0),
             saved: None,
+            saved_since: None,
             evicted: 0,
             evicted_failures: HashMap::default(),
             unsaved: 0,
@@ -112,6 +115,9 @@ impl History {
         let flushed_through = history.last_seq;
         (history.first_seq, history.evicted) = (flushed_through, 0);
         history.evicted_failures.clear();
+        let oldest = history.queues.values().filter_map(|it| it.entries.front());
+        let oldest = oldest.map(|entry| entry.time).min();
+        history.saved_since = oldest.and_then(|time| Timestamp::from_nanosecond(time).ok());
         history.saved = log.as_ref().map(Log::reader);
         history.announce();
         let history = SharedHistory(Arc::new(Mutex::new(history)));

@@ -10,6 +10,7 @@ const PAGE: usize = 256;
 pub struct Selection {
     pub name: Option<String>,
     pub since: Timestamp,
+    pub until: Timestamp,
     /// Only the latest so many of each queue.
     pub limit: Option<usize>,
     pub failures: bool,
@@ -25,10 +26,11 @@ pub struct Page {
 
 impl Selection {
     fn of<'a>(&self, queue: &'a Queue, after: u64) -> impl Iterator<Item = &'a Entry> {
-        let within_limit = self
-            .limit
-            .map_or(0, |limit| queue.entries.len().saturating_sub(limit));
-        let entries = queue.entries.range(queue.after(after).max(within_limit)..);
+        let end = (queue.entries).partition_point(|entry| entry.time <= self.until.as_nanosecond());
+        let within_limit = self.limit.map_or(0, |limit| end.saturating_sub(limit));
+        let entries = queue
+            .entries
+            .range(queue.after(after).clamp(within_limit, end)..end);
         entries.filter(|entry| entry.time >= self.since.as_nanosecond() && self.may_want(entry))
     }
 

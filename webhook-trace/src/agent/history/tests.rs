@@ -53,6 +53,7 @@ fn refuse(history: &Opened, backend: &str, connections: std::ops::Range<u32>) {
 
 fn everything(name: Option<&str>) -> Selection {
     Selection {
+        until: Timestamp::MAX,
         name: name.map(str::to_owned),
         since: Timestamp::MIN,
         limit: None,

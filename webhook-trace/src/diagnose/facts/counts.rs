@@ -70,6 +70,23 @@ impl Tally {
     }
 }
 
+/// Whether its calls time out now, or have only timed out.
+pub fn is_timing_out(evidence: &Evidence, spec: &WebhookSpec) -> bool {
+    let tally = |reading: &Reading| reading.of(&spec.webhook).map(|it| Tally::of(it, spec));
+    !spec.shares_name
+        && evidence.replicas.iter().any(|replica| {
+            let latest = tally(&replica.latest).unwrap_or_default();
+            let earlier = replica
+                .earlier
+                .as_ref()
+                .map(|it| tally(it).unwrap_or_default());
+            let is_dated = spec.created.max(Some(replica.started)) >= Some(evidence.window_start());
+            earlier.is_some_and(|it| latest.slow > it.slow)
+                || (latest.slow > 0
+                    && (latest.worked == 0 || is_dated && latest.slow > latest.worked))
+        })
+}
+
 /// When each call began that the API server counted as timed out while the agents were armed.
 pub fn timed_out_calls(
     arming: &Arming,

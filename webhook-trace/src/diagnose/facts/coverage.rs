@@ -8,8 +8,8 @@ use super::{backend::Facts, connections::symptom_of, timeline::shift, wire::View
 use crate::{
     diagnose::words::{date, place},
     model::{
-        CallerKind, Counts, DatapathKind, Endpoint, Hook, LossReason, Outcome, OutcomeResult, Side,
-        Stage, Symptom, TunnelDrops,
+        AgentStatus, BackendStatus, CallerKind, Counts, DatapathKind, Endpoint, Evidence, Hook,
+        LossReason, Outcome, OutcomeResult, Side, Stage, Symptom, TunnelDrops,
     },
 };
 
@@ -261,4 +261,20 @@ pub fn lacks_detail(facts: &Facts, view: &View, side: &Side, symptom: Symptom) -
 pub fn has_lost_detail(facts: &Facts, view: &View) -> bool {
     let mut sides = [Side::Caller, Side::Webhook].into_iter();
     sides.any(|side| lacks_detail(facts, view, &side, Symptom::Other))
+}
+
+/// From when on an agent has this backend's failures, if a question reaches back further. Of the
+/// usual quarter of an hour, a late start is told by [`Lapse::WatchedLate`].
+pub fn history_begins(
+    evidence: &Evidence,
+    agent: &AgentStatus,
+    backend: &BackendStatus,
+) -> Option<Timestamp> {
+    let losses = backend.losses.iter().flatten();
+    let evicted = losses.filter(|it| it.reason == LossReason::HistoryFull);
+    let begins = evicted
+        .map(|it| it.last)
+        .fold(agent.history_since.unwrap_or(agent.started), Ord::max);
+    let is_long_ago = evidence.is_past || evidence.window_seconds > 900;
+    (is_long_ago && begins > evidence.window_start()).then_some(begins)
 }

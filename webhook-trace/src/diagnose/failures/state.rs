@@ -11,6 +11,7 @@ use crate::{
         connections::Connection,
         counts::Counts,
         coverage::{Sought, witness},
+        outages::ONE_OUTAGE,
         route,
         timeline::shift,
         verdicts::{Dating, answered_badly},
@@ -22,8 +23,6 @@ use crate::{
 const SWEEP: SignedDuration = SignedDuration::from_millis(300);
 /// The agents are read about this long after the command began.
 const LOOKING: SignedDuration = SignedDuration::from_secs(1);
-/// Failures further apart than this are two outages, and not one that comes and goes.
-const ONE_OUTAGE: SignedDuration = SignedDuration::from_mins(2);
 /// With this many connections elsewhere, chance does not explain an endpoint that has had none.
 const CONVINCING: usize = 5;
 

@@ -107,7 +107,16 @@ impl Rule for Expired {
             }
             _ => "Renew it, and update the caBundle if the authority changes.",
         };
-        explanation.advise(advice).advise(RESTART).needs(REISSUE)
+        let explanation = explanation.advise(advice).advise(RESTART).needs(REISSUE);
+        match self.chain.authority() {
+            Some((key, name)) if self.chain.defect == Some(Defect::AuthorityOutOfDate) => {
+                explanation.shared(
+                    key,
+                    format!("The certificates' authority, {name}, is out of date."),
+                )
+            }
+            _ => explanation,
+        }
     }
 }
 
@@ -179,12 +188,19 @@ impl Rule for Untrusted {
         if has_none {
             return explanation;
         }
-        explanation
+        let explanation = explanation
             .advise(
                 "If the caBundle is the newer of the two, the pod still serves the old \
                  certificate: restart it.",
             )
-            .needs(&[Repair::RestartPods])
+            .needs(&[Repair::RestartPods]);
+        match self.0.authority() {
+            Some((key, name)) => explanation.shared(
+                key,
+                format!("Their caBundles hold one authority, {name}, which does not vouch for the certificates that are served."),
+            ),
+            None => explanation,
+        }
     }
 }
 

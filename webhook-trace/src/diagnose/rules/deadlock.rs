@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
-
 use super::{
     explanation::Explanation,
     rule::{Entry, Section, Specificity},
-    scope::words,
 };
 use crate::{
     admission::{
-        exemption::{self, Patch},
+        duration, exemption,
         matcher::{Match, Matcher, Undecided},
         recovery::{Need, Purpose, Recovery, Repair, Which},
     },
@@ -20,7 +17,7 @@ use crate::{
         steps::Change,
         words::{inferred, list, observed, selector},
     },
-    model::{Basis, Cause, Clue, WebhookKind, WebhookSpec},
+    model::{Basis, Cause, Clue, WebhookSpec},
 };
 
 pub const ENTRY: Entry = Entry {
@@ -233,23 +230,10 @@ impl<'a> Deadlock<'a> {
         }))
     }
 
-    /// Mutating webhooks are called one after the other, and validating ones side by side.
-    fn delay(&self) -> u32 {
-        let specs: BTreeMap<_, _> = self
-            .gated
-            .iter()
-            .map(|it| (&it.spec.webhook, it.spec.timeout_seconds))
-            .collect();
-        let of = |kind| {
-            specs
-                .iter()
-                .filter(move |(it, _)| it.kind == kind)
-                .map(|(_, &timeout)| timeout)
-        };
-        of(WebhookKind::Mutating).fold(
-            of(WebhookKind::Validating).max().unwrap_or(0),
-            u32::saturating_add,
-        )
+    fn delay(&self) -> f64 {
+        let specs = self.gated.iter().map(|it| (&it.spec.webhook, it.spec));
+        let specs = specs.collect::<BTreeMap<_, _>>().into_values();
+        duration::of(specs.map(|spec| (spec, spec.timeout_seconds.into())))
     }
 
     fn change(&self) -> Change {
@@ -261,28 +245,14 @@ impl<'a> Deadlock<'a> {
                 .1
                 .push(need);
         }
-        let mut by_configuration = BTreeMap::<_, Vec<_>>::new();
-        for (webhook, (spec, needs)) in by_webhook {
+        let patches = by_webhook.into_values().filter_map(|(spec, needs)| {
             let patch = if self.has_conditions {
                 Some(exemption::by_condition(spec, &needs))
             } else {
                 exemption::by_namespace(spec, &needs)
             };
-            let name = format!(
-                "{}webhookconfiguration/{}",
-                webhook.kind, webhook.configuration
-            );
-            if let Some(patch) = patch {
-                by_configuration.entry(name).or_default().push(patch);
-            }
-        }
-        let commands = |pick: fn(&Patch) -> &Value| {
-            let commands = by_configuration.iter().map(|(name, patches)| {
-                let body = json!({"webhooks": patches.iter().map(pick).collect::<Vec<_>>()});
-                words(&["kubectl", "patch", name, "-p", &body.to_string()])
-            });
-            commands.collect()
-        };
+            Some((&spec.webhook, patch?))
+        });
         let needs = || self.gated.iter().map(|it| &it.need);
         let (advice, effect) = if self.has_conditions {
             (
@@ -305,12 +275,7 @@ impl<'a> Deadlock<'a> {
                 "Undo it once the webhook is back.".to_owned(),
             )
         };
-        Change {
-            advice,
-            effect: effect + " No webhook is called for this patch:",
-            commands: commands(|patch| &patch.apply),
-            undo: commands(|patch| &patch.undo),
-        }
+        Change::of_webhooks(advice, &effect, patches)
     }
 }
 

@@ -92,6 +92,7 @@ impl Rule for Proxy {
             "Add {exempt} to no_proxy in the API server's environment. The API server restarts \
              for that.{why}"
         ))
+        .shared("", "The API server sends the calls to its HTTPS proxy, which does not get them to the webhooks.")
     }
 }
 
@@ -114,10 +115,9 @@ impl Rule for TunnelDown {
     }
 
     fn explain(&self, _: &Scope) -> Explanation {
-        Explanation::new(
-            "The API server reaches the cluster through a tunnel (konnectivity), and no agent of \
-             that tunnel is connected.",
-        )
+        let summary = "The API server reaches the cluster through a tunnel (konnectivity), and no \
+                       agent of that tunnel is connected.";
+        Explanation::new(summary)
         .inspect(
             "See why the konnectivity-agent pods are not running or cannot reach the control plane",
             Some(words(&[
@@ -130,6 +130,7 @@ impl Rule for TunnelDown {
                 "wide",
             ])),
         )
+        .shared("", summary)
         .needs(&[Repair::RestartNetwork])
     }
 }
@@ -182,6 +183,7 @@ impl Rule for Unroutable {
                 "Run the webhook with hostNetwork: true, on a port that is free on the nodes (the \
                  kubelet has 10250), and allow that port from the control plane.",
             )
+            .shared("", "On EKS the control plane reaches only addresses of the VPC, and the pods are on an overlay network.")
             .needs(&[Repair::EditWorkload]),
             Self::NoRouteOnTheWay => Explanation::new(format!(
                 "A router between {} and {} has no route to the pod.",

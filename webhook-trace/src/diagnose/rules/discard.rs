@@ -86,6 +86,26 @@ impl Discard {
         })
     }
 
+    /// For a drop that is no policy's, and so may hit every backend on the node.
+    fn share(&self, explanation: Explanation, scope: &Scope) -> Explanation {
+        let (node, reason) = (&self.node, &self.reason);
+        let shared = Explanation::new(format!(
+            "{node} discards the packets, with the reason {reason}."
+        ));
+        let shared = match self.advice(scope) {
+            Some(_) if self.kind == DropKind::DeadEnd => return explanation,
+            Some(advice) => shared.advise(advice),
+            None => shared
+                .advise(format!(
+                    "Allow these connections on {node}. Look at its firewall (ufw, firewalld, \
+                     nftables) and at the network plugin's own policies:"
+                ))
+                .open(scope.openings())
+                .advise_if(self.conntrack_hint()),
+        };
+        explanation.shared_as(format!("{node} {reason} {:?}", self.tunnel), shared)
+    }
+
     fn conntrack_hint(&self) -> Option<String> {
         (self.kind == DropKind::Firewall).then(|| {
             format!(
@@ -137,6 +157,7 @@ impl Rule for OnCallerNode {
             discard.node, discard.reason
         )])
         .last_seen(Some((Hop::CallerNode, "as it was dropped".to_owned())));
+        let explanation = discard.share(explanation, scope);
         match discard.advice(scope) {
             Some(advice) => explanation.advise(advice),
             None => explanation
@@ -224,7 +245,7 @@ impl Rule for OnWebhookNode {
         )])
         .last_seen(Some((Hop::WebhookNode, "as it was dropped".to_owned())));
         if let Some(advice) = self.discard.advice(scope) {
-            return explanation.advise(advice);
+            return self.discard.share(explanation, scope).advise(advice);
         }
         let explanation = explanation.observed(self.policies.clue());
         let on_cilium = format!(
@@ -233,7 +254,8 @@ impl Rule for OnWebhookNode {
         );
         let Some(policies) = self.policies.names() else {
             let is_cilium = matches!(self.peer, Peer::CiliumEntity);
-            return explanation
+            let nodes = scope.all_nodes();
+            return (self.discard.share(explanation, scope))
                 .advise(format!(
                     "On {nodes}, allow {ports} from {sources}, and its replies. Look at the \
                      host's firewall (ufw, firewalld, nftables) and at the network plugin's own \

@@ -6,7 +6,7 @@ use crate::{
         steps::{Change, Step, Words},
         words::{inferred, observed},
     },
-    model::{Clue, Hop, LastSeen, Moment},
+    model::{Clue, Hop, LastSeen, Moment, Opening},
 };
 
 #[derive(Default)]
@@ -16,11 +16,45 @@ pub struct Explanation {
     pub steps: Vec<Step>,
     pub timeline: Vec<Moment>,
     pub last_seen: Option<LastSeen>,
+    pub shared: Option<Shared>,
     /// What the steps have to write, which the failing webhook may itself block.
     pub repairs: Vec<Repair>,
 }
 
+/// What to say instead, if other backends have the same cause and key.
+pub struct Shared {
+    pub key: String,
+    pub summary: String,
+    pub steps: Vec<Step>,
+}
+
 impl Explanation {
+    /// The steps so far must be the same for every backend that has this key.
+    pub fn shared(self, key: impl Into<String>, summary: impl Into<String>) -> Self {
+        let steps = self.steps.clone();
+        self.shared_as(
+            key,
+            Self {
+                steps,
+                ..Self::new(summary)
+            },
+        )
+    }
+
+    pub fn shared_as(mut self, key: impl Into<String>, told: Self) -> Self {
+        self.shared = Some(Shared {
+            key: key.into(),
+            summary: told.summary,
+            steps: told.steps,
+        });
+        self
+    }
+
+    pub fn open(mut self, openings: Vec<Opening>) -> Self {
+        self.steps.extend(openings.into_iter().map(Step::Opening));
+        self
+    }
+
     pub fn new(summary: impl Into<String>) -> Self {
         Self {
             summary: summary.into(),

@@ -100,6 +100,13 @@ impl Rule for LostOnNode {
         });
         let has = |kind| self.datapaths.iter().any(|it| it.kind == kind);
         let ip = seen.endpoint.address.ip();
+        let shared = Explanation::new(format!(
+            "Packets reach {node}, and vanish there before they reach the pods. It is not a \
+             security group."
+        ))
+        .advise(format!(
+            "On {node}, check the routes to the pods, and the network plugin."
+        ));
         Explanation::new(format!(
             "Packets reach {nodes}, and vanish there before they reach {places}. It is not a \
              security group."
@@ -122,6 +129,7 @@ impl Rule for LostOnNode {
                 scope.sources()
             )
         }))
+        .shared_as(node, shared)
         .inspect("For proof, capture both ends", Some(scope.capture()))
         .last_seen(Some((Hop::WebhookNode, last)))
     }

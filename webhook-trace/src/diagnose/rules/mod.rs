@@ -1,5 +1,6 @@
 //! One file for each cause or close family. No rule calls another, and their order decides nothing.
 
+pub mod add_up;
 mod certificate;
 pub mod deadlock;
 mod detour;
@@ -20,6 +21,7 @@ pub mod scope;
 mod selector;
 mod service;
 mod shared;
+pub mod slow;
 mod stale;
 mod startup;
 mod tls;
@@ -73,5 +75,9 @@ pub static RULES: &[Registered] = &[
 
 pub fn entries() -> impl Iterator<Item = &'static Entry> {
     let of_failures = RULES.iter().map(|rule| rule.entry);
-    [&deadlock::ENTRY].into_iter().chain(of_failures)
+    let others = [&slow::ENTRY, &add_up::ENTRY];
+    [&deadlock::ENTRY]
+        .into_iter()
+        .chain(of_failures)
+        .chain(others)
 }

@@ -122,6 +122,24 @@ impl Rule for Dropped {
         let tunnels = self.tunnels.iter();
         let tunnels =
             tunnels.filter_map(|it| Some(format!("{} is {}", it.title(), it.outer_packets()?)));
+        let instead = (!self.tunnels.is_empty()).then(|| {
+            format!(
+                "If pod traffic is tunnelled, allow the tunnel between the nodes instead ({}).",
+                tunnels.collect::<Vec<_>>().join("; ")
+            )
+        });
+        let walled = scope.with_unproven();
+        let shared = Explanation::new(
+            "Packets are lost between the API server and the webhooks' nodes: typically a security \
+             group, NACL or cloud firewall.",
+        )
+        .advise(
+            "Allow these connections. The ports are the pods' own. Pods' addresses change, so \
+             allow the ranges that hold them:",
+        )
+        .open(walled.openings())
+        .advise_if(instead.clone())
+        .advise("A backend that nobody has called may be cut off too: --probe checks them all.");
         Explanation::new(format!(
             "Packets are {fate} between {from} and {nodes}: typically a security group, NACL or \
              cloud firewall."
@@ -130,18 +148,15 @@ impl Rule for Dropped {
         .observed(self.silence(scope))
         .inferred(self.hidden_on_caller.iter().map(|it| format!("But {it}")))
         .advise(format!(
-            "Allow {}{} from {} to {} on {nodes}.",
-            scope.tcp_ports(),
+            "Allow {}{} from {} to {} on {}.",
+            walled.tcp_ports(),
             not.unwrap_or_default(),
-            scope.sources(),
-            scope.addresses()
+            walled.sources(),
+            walled.addresses(),
+            walled.all_nodes()
         ))
-        .advise_if((!self.tunnels.is_empty()).then(|| {
-            format!(
-                "If pod traffic is tunnelled, allow the tunnel between the nodes instead ({}).",
-                tunnels.collect::<Vec<_>>().join("; ")
-            )
-        }))
+        .advise_if(instead)
+        .shared_as("", shared)
         .inspect(
             "For the network team, capture both ends",
             Some(scope.capture()),
@@ -245,6 +260,12 @@ impl Rule for ReplyDropped {
 
     fn explain(&self, scope: &Scope) -> Explanation {
         let sources = scope.sources();
+        let shared = Explanation::new(
+            "Packets reach the webhooks, and their replies are lost on the way back: typically a \
+             stateless ACL or a missing return route.",
+        )
+        .advise("Allow the replies of these connections, to ports 1024-65535, and check the route back:")
+        .open(scope.with_unproven().openings());
         Explanation::new(format!(
             "Packets reach {}, and its replies are lost on the way back: typically a stateless ACL \
              or a missing return route.",
@@ -257,8 +278,9 @@ impl Rule for ReplyDropped {
             "Allow TCP from {} on {} to the ephemeral ports (1024-65535) of {sources}, and check \
              the route back.",
             scope.ports(),
-            scope.nodes()
+            scope.all_nodes()
         ))
+        .shared_as("", shared)
     }
 }
 

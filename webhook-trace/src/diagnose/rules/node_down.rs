@@ -1,5 +1,7 @@
 //! The pods' node is not Ready.
 
+use std::collections::BTreeSet;
+
 use super::{
     explanation::Explanation,
     rule::{Claim, Entry, Presence, Rule, Section, Specificity},
@@ -9,7 +11,7 @@ use crate::{
     diagnose::{
         facts::{backend::Facts, connections::DropKind, pods::is_node_down},
         failures::failure::Failure,
-        words::list,
+        words::{all, list},
     },
     model::{Cause, Hop, Side, Symptom},
 };
@@ -89,6 +91,10 @@ impl Rule for NodeDown {
         .advise(
             "Otherwise its pods are replaced after five minutes, if another node has room. Run \
                  two replicas on different nodes.",
+        )
+        .shared(
+            all(self.nodes.iter().collect::<BTreeSet<_>>()),
+            format!("The webhooks' node {nodes} is not Ready."),
         )
     }
 }

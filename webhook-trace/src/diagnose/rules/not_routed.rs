@@ -116,6 +116,7 @@ impl Rule for NotRouted {
                 "Where none can run beside the API server, start the API server with \
                  --enable-aggregator-routing, so that it dials the pods itself.",
             )
+            .shared(&callers, format!("Services' ClusterIPs do not lead to their pods on {callers}."))
     }
 }
 

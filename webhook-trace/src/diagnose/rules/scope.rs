@@ -9,11 +9,12 @@ use crate::{
         facts::{backend::Facts, connections::Connection},
         failures::failure::Failure,
         steps::Words,
-        words::{ago, list, place},
+        words::{ago, all, list, place},
     },
-    model::{Backend, Basis, Destination, Endpoint, Side, Subject},
+    model::{Backend, Basis, Destination, Endpoint, Opening, Side, Subject},
 };
 
+#[derive(Clone)]
 pub struct Scope {
     pub backend: Backend,
     /// Where the failures happened, or may have.
@@ -22,6 +23,8 @@ pub struct Scope {
     pub subjects: Vec<Subject>,
     pub is_observed: bool,
     pub is_current: bool,
+    /// Those, and the others that are not known to work.
+    unproven: Vec<Endpoint>,
     now: Timestamp,
     callers: Vec<String>,
     sources: Vec<IpAddr>,
@@ -45,12 +48,25 @@ impl Scope {
             .iter()
             .cloned()
             .collect::<Vec<_>>();
-        if sources.is_empty() && tunnel_nodes.is_empty() {
-            sources.clone_from(&facts.cluster.api_servers);
+        // A firewall that stops one API server stops the others, which may not have called yet.
+        let api_servers = &facts.cluster.api_servers;
+        if tunnel_nodes.is_empty() && sources.iter().all(|it| api_servers.contains(it)) {
+            let is_used = |ip: &&IpAddr| {
+                sources
+                    .first()
+                    .is_none_or(|it| it.is_ipv4() == ip.is_ipv4())
+            };
+            sources = api_servers.iter().filter(is_used).copied().collect();
         }
+        sources.sort();
+        let is_untried = |at: &&&Endpoint| !facts.works_now(at) && !facts.probe_passed(Some(at));
+        let untried = facts.routable.iter().filter(is_untried).copied();
+        let mut unproven: Vec<_> = endpoints.iter().chain(untried).cloned().collect();
+        unproven.sort_by_key(|at| at.address);
         Self {
             backend: facts.backend.clone(),
             endpoints,
+            unproven,
             subjects: facts
                 .objects
                 .errors
@@ -79,9 +95,32 @@ impl Scope {
         or(list(nodes), "the webhook's host")
     }
 
+    /// For a step, which must name them all.
+    pub fn all_nodes(&self) -> String {
+        let nodes = self.endpoints.iter().filter_map(|at| at.node.as_ref());
+        or(all(nodes), "the webhook's host")
+    }
+
+    /// The same scope, with the endpoints that a firewall may stop as soon as they are called.
+    pub fn with_unproven(&self) -> Self {
+        Self {
+            endpoints: self.unproven.clone(),
+            ..self.clone()
+        }
+    }
+
+    pub fn openings(&self) -> Vec<Opening> {
+        let openings = self.endpoints.iter().map(|at| Opening {
+            sources: self.sources(),
+            destinations: [at.address.ip()].into(),
+            port: at.address.port(),
+        });
+        openings.collect()
+    }
+
     pub fn addresses(&self) -> String {
         let addresses = self.endpoints.iter().map(|at| at.address.ip());
-        or(list(addresses), "the webhook's address")
+        or(all(addresses), "the webhook's address")
     }
 
     /// The port that is really dialled, which is rarely the Service's.
@@ -99,7 +138,7 @@ impl Scope {
 
     fn port_numbers(&self) -> Option<String> {
         match (
-            list(self.endpoints.iter().map(|at| at.address.port())),
+            all(self.endpoints.iter().map(|at| at.address.port())),
             &self.backend.destination,
         ) {
             (ports, _) if !ports.is_empty() => Some(ports),
@@ -121,9 +160,9 @@ impl Scope {
     /// The addresses that calls come from, as a firewall sees them.
     pub fn sources(&self) -> String {
         if self.sources.is_empty() && !self.tunnel_nodes.is_empty() {
-            format!("the konnectivity pods on {}", list(&self.tunnel_nodes))
+            format!("the konnectivity pods on {}", all(&self.tunnel_nodes))
         } else {
-            or(list(&self.sources), "the API server")
+            or(all(&self.sources), "the API server")
         }
     }
 

@@ -139,7 +139,7 @@ impl Rule for Unexplained {
                 _ => Some(format!(
                     "Check that {} on {} is open to {}, in security groups and in NetworkPolicies.",
                     scope.tcp_ports(),
-                    scope.nodes(),
+                    scope.all_nodes(),
                     scope.sources()
                 )),
             };

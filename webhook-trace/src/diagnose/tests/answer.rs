@@ -19,13 +19,17 @@ impl Answer {
         self.0.status.to_string() + &causes.collect::<String>()
     }
 
-    /// Every printed command that is not known only to read.
+    /// Every command of a fix that is not known only to read.
     pub fn changes(&self) -> Vec<String> {
         let reads = |command: &&str| {
             let mut words = command.split(' ').take(4);
             words.any(|word| matches!(word, "get" | "describe" | "logs" | "webhook-trace"))
         };
-        let steps = self.0.findings.iter().flat_map(|finding| &finding.fix);
+        let steps = self
+            .0
+            .findings
+            .iter()
+            .flat_map(|it| FixStep::split(&it.fix).0);
         let commands = steps.filter_map(FixStep::command);
         commands
             .filter(|it| !reads(it))

@@ -20,9 +20,9 @@ use crate::{
     evidence::pasted::read_reason,
     model::{
         AgentStatus, Answers, BackendEvidence, CaBundle, CallCounts, Certificate, ChangeKind,
-        ClusterFacts, DatapathKind, Endpoint, Event, Evidence, Listener, Outcome, PastedError,
-        PathProbe, PodFacts, Reading, Replica, ServedChain, ServiceFacts, ServiceLookup, Side,
-        Subject, WebhookKind,
+        ClusterFacts, DatapathKind, Endpoint, Event, Evidence, FixStep, Listener, Outcome,
+        PastedError, PathProbe, PodFacts, Reading, Replica, ServedChain, ServiceFacts,
+        ServiceLookup, Side, Subject, WebhookKind, latency,
     },
 };
 
@@ -407,6 +407,34 @@ impl Scene {
         })
     }
 
+    /// The caller's side has lately timed answers that took so many seconds.
+    pub fn answers_take(mut self, seconds: &[f64]) -> Self {
+        let latency = latency::tests::of(seconds);
+        self.evidence.agents[0].status.backends[0]
+            .counts
+            .push(from(json!({
+                "side": "caller", "caller": "apiserver", "attempts": 0, "outcomes": [],
+                "latency": [latency], "recent_latency": latency,
+            })));
+        self
+    }
+
+    /// Adds the backend of another scene, in `namespace`.
+    pub fn beside(mut self, namespace: &str, other: Self) -> Self {
+        let text = serde_json::to_string(&other.evidence).unwrap();
+        let text = ["\"shop", ".shop."].iter().fold(text, |text, own| {
+            text.replace(own, &own.replace("shop", namespace))
+        });
+        let other: Evidence = serde_json::from_str(&text).unwrap();
+        self.evidence.backends.extend(other.backends);
+        for (own, more) in self.evidence.agents.iter_mut().zip(other.agents) {
+            own.status.backends.extend(more.status.backends);
+            own.events.extend(more.events);
+            own.changes.extend(more.changes);
+        }
+        self
+    }
+
     /// One call on a new connection gets a response.
     pub fn answers(mut self) -> Self {
         let (time, endpoint) = (self.time, Some(self.endpoint().address));
@@ -525,7 +553,7 @@ impl Scene {
         Answer(diagnose(&self.evidence).backends.remove(0))
     }
 
-    /// Requires this status and these causes, and that no printed command changes anything.
+    /// Requires this status and these causes, and that no command of a fix changes anything.
     #[track_caller]
     pub fn is(self, expected: &str) -> Answer {
         let answer = self.answer();
@@ -540,5 +568,21 @@ impl Scene {
         let answer = self.answer();
         assert_eq!(answer.in_short(), expected, "{answer}");
         answer.changes()
+    }
+
+    /// Requires this status and these causes, and returns the commands of the way out.
+    #[track_caller]
+    pub fn way_out(self, expected: &str) -> Vec<String> {
+        let answer = self.answer();
+        assert_eq!(answer.in_short(), expected, "{answer}");
+        let steps = answer
+            .0
+            .findings
+            .iter()
+            .flat_map(|it| FixStep::split(&it.fix).1);
+        steps
+            .filter_map(FixStep::command)
+            .map(str::to_owned)
+            .collect()
     }
 }

@@ -7,8 +7,9 @@ use regex::Regex;
 use crate::diagnose::rules;
 
 /// A file imports only from its own layer and from those before it.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 19] = [
     "words",
+    "requests",
     "facts",
     "failures",
     "steps",
@@ -20,9 +21,12 @@ const LAYERS: [&str; 15] = [
     "status",
     "endpoints",
     "clues",
+    "case",
+    "way_out",
     "findings",
     "impact",
     "blind_spots",
+    "shared_causes",
 ];
 
 /// By path within `diagnose`, such as `facts/wire`: the code, and its tests.
@@ -85,7 +89,7 @@ fn imports_go_one_way_and_make_no_circle() {
             .position(|it| name.split('/').next() == Some(it))
             .unwrap()
     };
-    let is_rule = |name: &str| sources[name].0.contains("= &Entry {") || name == "rules/deadlock";
+    let is_rule = |name: &str| sources[name].0.contains("Entry {\n") && name != "rules/rule";
     for (name, imports) in &graph {
         for import in imports {
             assert!(layer(import) <= layer(name), "{name} imports {import}");

@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::{AT_ONCE, Agent, Query};
-use crate::model::Event;
+use crate::{evidence::When, model::Event};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// Endpoints move to other nodes.
@@ -119,10 +119,10 @@ async fn read(
 ) -> Result<()> {
     // The window began when we did, however long this agent has been away.
     let query = Query {
-        since: shared
-            .query
-            .since
-            .map(|since| since + shared.started.elapsed()),
+        since: shared.query.since.map(|since| match since {
+            When::Ago(_) => since.earlier(shared.started.elapsed()),
+            When::At(_) => since,
+        }),
         cursor: cursor.clone(),
         ..shared.query.clone()
     };

@@ -19,7 +19,7 @@ pub use self::{
     follow::{Notice, follow},
     packets::{MOST_ARMED_AGENTS, PacketLines, Wanted},
 };
-use super::clock::Offset;
+use super::{When, clock::Offset};
 use crate::model::{AgentEvidence, AgentStatus, Event, EventLine, LatestWebhooks, ServedChain};
 
 /// Each port-forward costs the API server a connection to a kubelet.
@@ -60,8 +60,9 @@ pub struct AgentReading {
 pub struct Query {
     /// A webhook, a configuration or a backend.
     pub name: Option<String>,
-    /// Measured on the agent's clock, which may differ from ours.
-    pub since: Option<Duration>,
+    pub since: Option<When>,
+    /// It is only for events. What changed later tells what was there then.
+    pub until: Option<When>,
     /// The latest so many failures, and as many successes, of each backend.
     pub limit: Option<usize>,
     pub failures: bool,
@@ -72,12 +73,11 @@ pub struct Query {
 
 impl Query {
     fn path(&self, route: &str, follow: bool) -> String {
+        let until = self.until.filter(|_| route == "events");
         let parameters = [
             ("name", self.name.clone()),
-            (
-                "since",
-                self.since.map(|since| since.as_secs_f64().to_string()),
-            ),
+            ("since", self.since.map(|it| it.to_string())),
+            ("until", until.map(|it| it.to_string())),
             ("limit", self.limit.map(|limit| limit.to_string())),
             ("cursor", self.cursor.clone()),
             ("failures", self.failures.then(|| "true".to_owned())),

@@ -23,6 +23,8 @@ use crate::{
 /// Of each backend and agent: so many failures, and as many successes.
 pub const MOST_EVENTS: usize = 200;
 const MOST_EVENTS_OF_ONE: usize = 1000;
+/// More than an agent holds.
+const ALL_EVENTS: usize = 1 << 16;
 /// macOS lets a process open 256 files, and each port-forward is one.
 const MOST_CONNECTIONS: usize = 160;
 /// With more agents than this, each leaves out the backends that its node has nothing to do with.
@@ -35,6 +37,8 @@ pub(super) struct Peers {
     by_label: BTreeMap<String, Peer>,
     unlisted: Option<String>,
     left_out: usize,
+    /// Every event is wanted.
+    is_thorough: bool,
     /// How long the slowest of the recent answers took.
     pace: Duration,
 }
@@ -51,6 +55,7 @@ struct Held {
     reading: AgentReading,
     asked: (Instant, Timestamp),
     name: Option<String>,
+    is_thorough: bool,
 }
 
 impl Peers {
@@ -193,9 +198,7 @@ impl Peer {
         let mut events = older
             .map(|it| it.reading.evidence.events)
             .unwrap_or_default();
-        let window = query
-            .since
-            .and_then(|since| evidence.status.time.checked_sub(since).ok());
+        let window = query.since.map(|since| since.at(evidence.status.time));
         events.retain(|event| Some(event.time) >= window);
         events.append(&mut evidence.events);
         let (limit, mut counts) = (
@@ -233,6 +236,11 @@ impl<S: Sources> Collector<S> {
             listed.truncate(most);
             peers.update(listed, |node| scope.nodes.contains(node));
         }
+    }
+
+    /// From now on, agents are asked for every event of the period.
+    pub fn want_all_events(&self) {
+        self.peers.borrow_mut().is_thorough = true;
     }
 
     /// Why the latest listing failed.
@@ -286,22 +294,29 @@ impl<S: Sources> Collector<S> {
     pub async fn refresh_agent(&self, label: &str, since: Option<Instant>) -> bool {
         let name = self.exact_name();
         let (agent, query) = {
+            let is_thorough = self.peers.borrow().is_thorough;
             let peers = &self.peers.borrow().by_label;
             let Some(peer) = peers.get(label) else {
                 return false;
             };
-            let held = peer.held.as_ref().filter(|held| held.name == name);
+            let held = peer
+                .held
+                .as_ref()
+                .filter(|held| held.name == name && held.is_thorough == is_thorough);
             if held.is_some_and(|held| Some(held.asked.0) >= since) {
                 return true;
             }
             let query = Query {
-                limit: Some(if name.is_some() {
+                limit: Some(if is_thorough {
+                    ALL_EVENTS
+                } else if name.is_some() {
                     MOST_EVENTS_OF_ONE
                 } else {
                     MOST_EVENTS
                 }),
                 name: name.clone(),
-                since: Some(self.question.window),
+                since: Some(self.question.period.since),
+                until: self.question.period.until,
                 cursor: held.map(|held| held.reading.cursor.clone()),
                 own: peers.len() > FEW && peer.agent.place > Place::Tunnel,
                 failures: false,
@@ -337,6 +352,7 @@ impl<S: Sources> Collector<S> {
                     reading,
                     asked,
                     name,
+                    is_thorough: query.limit == Some(ALL_EVENTS),
                 },
                 &query,
             ),

@@ -32,6 +32,7 @@ pub(super) struct Held {
     pub nodes: BTreeMap<String, Read<bool>>,
     pub network_pods: Option<Vec<PodFacts>>,
     pub namespaces: BTreeMap<String, Labels>,
+    pub all_namespaces: Option<BTreeMap<String, Labels>>,
 }
 
 impl Held {
@@ -136,4 +137,14 @@ pub(super) fn nodes(facts: &BackendEvidence) -> impl Iterator<Item = (bool, &Str
     let pods = facts.pods.iter().flatten();
     (endpoints.filter_map(|at| Some((at.ready, at.node.as_ref()?))))
         .chain(pods.filter_map(|pod| Some((pod.ready_since.is_some(), pod.node.as_ref()?))))
+}
+
+/// The labels of namespaces that these backends' selectors read.
+pub(super) fn selector_keys<'a>(all: &[&'a BackendEvidence]) -> impl Iterator<Item = &'a String> {
+    let specs = all.iter().flat_map(|facts| &facts.specs);
+    specs.map(|it| &it.namespace_selector).flat_map(|selector| {
+        let expressions = selector.match_expressions.iter().flatten();
+        let labels = selector.match_labels.iter().flat_map(BTreeMap::keys);
+        labels.chain(expressions.map(|it| &it.key))
+    })
 }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::{
     cluster::reference,
+    diagnose::facts::counts::is_timing_out,
     evidence::{Question, names, pasted},
     model::{
-        AgentEvidence, Backend, BackendEvidence, Destination, Evidence, KnownFrom, Reading,
-        ServiceLookup, Webhook,
+        AgentEvidence, Backend, BackendEvidence, CaBundle, Destination, Evidence, KnownFrom,
+        Reading, ServiceLookup, Webhook, WebhookSpec,
     },
 };
 
@@ -130,6 +131,19 @@ pub fn add_errors(backends: &mut Vec<BackendEvidence>, question: &Question, comp
             backends[index].errors.push(error.clone());
         }
     }
+}
+
+/// A write that one of the picked backends delays may also wait for these.
+pub(super) fn others_timing_out(evidence: &Evidence, all: &[&BackendEvidence]) -> Vec<WebhookSpec> {
+    let is_picked = |name: &str| evidence.backends.iter().any(|it| it.backend.name == name);
+    let others = all.iter().filter(|it| !is_picked(&it.backend.name));
+    let specs = others.flat_map(|it| &it.specs);
+    let specs = specs.filter(|spec| spec.fails_open() && is_timing_out(evidence, spec));
+    let specs = specs.map(|spec| WebhookSpec {
+        ca_bundle: CaBundle::NotChecked,
+        ..spec.clone()
+    });
+    specs.collect()
 }
 
 /// A saved file should hold what was asked about, and nothing else of the cluster.

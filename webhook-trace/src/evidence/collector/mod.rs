@@ -9,6 +9,7 @@ mod held;
 pub(super) mod join;
 mod objects;
 mod probes;
+mod stuck;
 mod surroundings;
 
 use std::{
@@ -40,6 +41,7 @@ pub struct Collector<S> {
     probes: RefCell<probes::Probes>,
     certificates: RefCell<certificates::Fetched>,
     armings: RefCell<arming::Armings>,
+    stuck: RefCell<Option<stuck::Workloads>>,
     /// How many reads of each kind are under way.
     awaited: RefCell<BTreeMap<String, usize>>,
 }
@@ -56,6 +58,7 @@ impl<S: Sources> Collector<S> {
             probes: RefCell::default(),
             certificates: RefCell::default(),
             armings: RefCell::default(),
+            stuck: RefCell::default(),
             awaited: RefCell::default(),
         }
     }
@@ -73,14 +76,11 @@ impl<S: Sources> Collector<S> {
         let mut evidence = Evidence {
             version: EVIDENCE_VERSION,
             time: shift(asked.unwrap_or_else(Timestamp::now)),
-            window_seconds: self
-                .question
-                .window
-                .as_secs()
-                .try_into()
-                .unwrap_or(u32::MAX),
+            window_seconds: 0,
+            is_past: false,
             kubectl_flags: self.sources.kubectl_flags(),
             backends: objects.backends,
+            others_timing_out: Vec::new(),
             cluster: objects.cluster,
             replicas: self.counters.borrow().replicas(shift),
             agents,
@@ -112,6 +112,11 @@ impl<S: Sources> Collector<S> {
             self.probes.borrow().add_to(facts);
             facts.certificates = self.certificates.borrow().of(&facts.backend.name);
         }
+        if let Some(stuck) = &*self.stuck.borrow() {
+            stuck.add_to(&mut evidence);
+        }
+        self.question.period.apply(&mut evidence);
+        evidence.others_timing_out = self.with_all(|all| join::others_timing_out(&evidence, all));
         join::keep_only_asked(&mut evidence);
         (evidence, others)
     }

@@ -6,9 +6,10 @@ use futures::{StreamExt, stream};
 
 use super::{
     Collector,
-    held::{Read, nodes, take_service},
+    held::{Read, nodes, selector_keys, take_service},
 };
 use crate::{
+    admission::matcher::NAME_LABEL,
     cluster::index::is_label,
     evidence::{
         Sources,
@@ -65,7 +66,13 @@ impl<S: Sources> Collector<S> {
             }
         }
         cluster.network_pods = held.network_pods.clone().unwrap_or_default();
-        cluster.namespaces.clone_from(&held.namespaces);
+        let keys: BTreeSet<_> = selector_keys(&picked).collect();
+        cluster.has_all_namespaces = held.all_namespaces.is_some();
+        cluster.namespaces = held.all_namespaces.clone().unwrap_or_default();
+        for labels in cluster.namespaces.values_mut() {
+            labels.retain(|key, _| keys.contains(key) || key == NAME_LABEL);
+        }
+        cluster.namespaces.extend(held.namespaces.clone());
         let (backends, own): (_, Vec<_>) = picked.iter().map(|it| held.backend(it)).unzip();
         gaps.extend(own.into_iter().flatten());
         Objects {

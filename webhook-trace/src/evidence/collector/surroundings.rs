@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{future::join_all, join};
+use futures::{
+    future::{OptionFuture, join_all},
+    join,
+};
 
 use super::{
     Collector, Which,
-    held::{Read, nodes},
+    held::{Read, nodes, selector_keys},
 };
 use crate::{
     cluster::index::is_label,
@@ -74,10 +77,15 @@ impl<S: Sources> Collector<S> {
             .map(|pod| pod.namespace.clone());
         let system = ["kube-system", "kube-node-lease"].map(String::from);
         let names = own.iter().cloned().chain(needed).chain(system).collect();
-        let namespaces = self.sources.namespaces(names).await;
+        let all = async {
+            let is_wanted = self.with_picked(|picked| selector_keys(picked).next().is_some());
+            OptionFuture::from(is_wanted.then(|| self.sources.namespaces(None))).await
+        };
+        let (some, all) = join!(self.sources.namespaces(Some(names)), all);
         self.objects.send_modify(|held| {
             held.network_pods = Some(pods);
-            held.namespaces.extend(namespaces);
+            held.namespaces.extend(some.unwrap_or_default());
+            held.all_namespaces = all.flatten();
         });
     }
 }

@@ -2,9 +2,11 @@
 
 mod availability;
 pub mod gap;
+mod keepers;
 mod reduce;
 pub mod services;
 pub mod specs;
+pub mod stuck;
 pub mod surroundings;
 
 use self::gap::Gap;

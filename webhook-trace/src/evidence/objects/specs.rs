@@ -69,6 +69,7 @@ macro_rules! admission {
                 spec.namespace_selector = webhook.namespace_selector.clone().unwrap_or_default();
                 spec.object_selector = webhook.object_selector.clone().unwrap_or_default();
                 spec.exact_versions = webhook.match_policy.as_deref() == Some("Exact");
+                spec.keepers = super::keepers::of(&self.metadata);
                 spec.match_conditions = webhook.match_conditions.clone().unwrap_or_default();
             }
         }
@@ -161,6 +162,7 @@ pub fn of<K: Defines>(object: &K) -> Vec<Defined> {
             shares_name: false,
             exact_versions: false,
             availability: None,
+            keepers: Vec::new(),
         };
         object.describe(&mut spec);
         (reference, spec)

@@ -18,6 +18,7 @@ use crate::{
     model::{ClusterFacts, Labels, PodFacts, PolicyFacts},
 };
 
+const MOST_NAMESPACES: u32 = 2000;
 /// On GKE the first, on AKS the second.
 const TUNNEL_LABELS: [&str; 2] = ["k8s-app=konnectivity-agent", "app=konnectivity-agent"];
 /// How the common network plugins label their node pods.
@@ -81,22 +82,25 @@ pub async fn is_node_ready(api: &Api, name: &str) -> Result<bool, Unread> {
         == [true])
 }
 
+/// Those with these names, or all. `None` if there are too many.
 pub async fn namespaces(
     api: &Api,
-    names: BTreeSet<String>,
-) -> Result<BTreeMap<String, Labels>, Unread> {
-    let selector = format!(
-        "kubernetes.io/metadata.name in ({})",
-        Vec::from_iter(names).join(",")
-    );
-    let list = List::of::<Namespace>(None)
-        .labels(&selector)
-        .metadata_only();
+    names: Option<BTreeSet<String>>,
+) -> Result<Option<BTreeMap<String, Labels>>, Unread> {
+    let mut list = List::of::<Namespace>(None).metadata_only();
+    if let Some(names) = names {
+        let names = Vec::from_iter(names).join(",");
+        list = list.labels(&format!("kubernetes.io/metadata.name in ({names})"));
+    }
     let labelled = |Metadata { metadata }: &_| {
         (
             metadata.name.clone().unwrap_or_default(),
             metadata.labels.clone().unwrap_or_default(),
         )
     };
-    Ok(api.list(list, labelled).await?.into_iter().collect())
+    let page = api.page(&list.page_size(MOST_NAMESPACES), labelled).await?;
+    Ok(page
+        .rest
+        .is_none()
+        .then(|| page.items.into_iter().collect()))
 }

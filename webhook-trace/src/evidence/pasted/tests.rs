@@ -5,7 +5,7 @@ use crate::{
     diagnose::{diagnose, tests::scene::Scene},
     evidence::{Question, file},
     model::{Diagnosis, FixStep},
-    report::text,
+    report::{Layout, text},
 };
 
 const REFUSED: &str = r#"Internal error occurred: failed calling webhook "mpod.kb.io": failed to call webhook: Post "https://hook.tyk.svc:443/mutate?timeout=10s": dial tcp 10.96.1.2:443: connect: connection refused"#;
@@ -140,7 +140,7 @@ fn with_no_cluster_every_sentence_is_whole() {
     });
     for text in forms {
         let diagnosis = diagnosis(&text);
-        let shown = text::render(&diagnosis, false);
+        let shown = text::render(&Layout::new(&diagnosis, true), false);
         for finding in diagnosis.backends.iter().flat_map(|it| &it.findings) {
             let others = finding.alternatives.iter().map(|it| &it.summary);
             for summary in others.chain([&finding.summary]) {
@@ -161,7 +161,8 @@ fn with_no_cluster_every_sentence_is_whole() {
                     .is_some();
                 let end = if has_command { ':' } else { '.' };
                 match step {
-                    FixStep::Sentence(it) => {
+                    FixStep::Opening(_) => {}
+                    FixStep::Sentence(it) | FixStep::WayOut(it) => {
                         assert!(it.ends_with(end) && !broken.is_match(it), "{shown}");
                     }
                     FixStep::Command(it) => assert!(!it.contains("unnamed"), "{shown}"),

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{arming::keep_arming, needs, objects};
 use crate::{
+    diagnose::diagnose,
     evidence::{Collector, Sources},
     model::Evidence,
 };
@@ -41,6 +42,7 @@ pub async fn live<S: Sources>(
             never = find_agents(collector) => match never {},
             never = fetch_certificates(collector) => match never {},
             never = keep_arming(collector) => match never {},
+            never = find_stuck(collector) => match never {},
             failure = rounds(collector, show) => failure,
         }
     };
@@ -133,5 +135,20 @@ async fn fetch_certificates<S: Sources>(collector: &Collector<S>) -> Infallible 
             CERTIFICATE_INTERVAL
         })
         .await;
+    }
+}
+
+async fn find_stuck<S: Sources>(collector: &Collector<S>) -> Infallible {
+    const LOOK_INTERVAL: Duration = Duration::from_secs(5);
+    /// The API server has to go through every Event for it.
+    const READ_INTERVAL: Duration = Duration::from_mins(1);
+    loop {
+        sleep(LOOK_INTERVAL).await;
+        if needs::stuck(&diagnose(&collector.snapshot())) {
+            let _ = timeout(READ_INTERVAL, collector.refresh_stuck()).await;
+            sleep(READ_INTERVAL).await;
+        } else {
+            collector.forget_stuck();
+        }
     }
 }

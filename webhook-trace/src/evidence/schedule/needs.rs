@@ -4,7 +4,8 @@ use crate::{
     diagnose::diagnose,
     evidence::agents::{Agent, Place},
     model::{
-        BackendDiagnosis, BackendEvidence, Basis, CallerKind, Event, Evidence, Outcome, Status,
+        BackendDiagnosis, BackendEvidence, Basis, CallerKind, Diagnosis, Event, Evidence,
+        LossReason, Outcome, Status, WebhookKind,
     },
 };
 
@@ -41,7 +42,8 @@ fn may_see(agent: &Agent, facts: &BackendEvidence, evidence: &Evidence) -> bool 
 /// The backends whose certificate was rejected. With `untried`, also those of which no recent
 /// handshake shows what the API server makes of it.
 pub fn certificates(evidence: &Evidence, untried: bool) -> Vec<String> {
-    let wanted = evidence.backends.iter().filter(|facts| {
+    let backends = evidence.backends.iter().filter(|_| !evidence.is_past);
+    let wanted = backends.filter(|facts| {
         let events = evidence.agents.iter().flat_map(|agent| &agent.events);
         let is_call =
             |it: &&Event| it.backend == facts.backend.name && it.caller.kind != CallerKind::Other;
@@ -55,4 +57,28 @@ pub fn certificates(evidence: &Evidence, untried: bool) -> Vec<String> {
                 .any(|it| it.reason.symptom.is_certificate())
     });
     wanted.map(|facts| facts.backend.name.clone()).collect()
+}
+
+/// Whether a workload may be stuck. A controller waits for minutes before it tries again, so that
+/// outlasts an outage.
+pub fn stuck(diagnosis: &Diagnosis) -> bool {
+    let has_failed = |it: &BackendDiagnosis| {
+        let mut kinds = it.webhooks.iter().map(|webhook| &webhook.kind);
+        kinds.any(|kind| matches!(kind, WebhookKind::Mutating | WebhookKind::Validating))
+            && !it.findings.is_empty()
+            && it.status != Status::AtRisk
+    };
+    diagnosis.as_of.is_none() && diagnosis.backends.iter().any(has_failed)
+}
+
+/// Whether an outage that is over began before the events that were fetched.
+pub fn all_events(evidence: &Evidence, diagnosis: &Diagnosis) -> bool {
+    let statuses = || evidence.agents.iter().flat_map(|it| &it.status.backends);
+    let is_cut = |name: &String| {
+        let losses = statuses().filter(|it| it.backend == *name);
+        let mut losses = losses.flat_map(|it| it.losses.iter().flatten());
+        losses.any(|loss| loss.reason == LossReason::NotFetched)
+    };
+    let mut backends = diagnosis.backends.iter();
+    backends.any(|it| (evidence.is_past || it.status == Status::Recovered) && is_cut(&it.backend))
 }

@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{arming::arm_if_unanswered, needs};
 use crate::{
+    diagnose::diagnose,
     evidence::{Collector, Sources, Which, objects::specs::SMALL_KINDS, path_probe},
     model::WebhookKind,
 };
@@ -32,10 +33,24 @@ pub async fn once<S: Sources>(collector: &Collector<S>) {
     if collector.has_unread_backends() || collector.picked() != looked_at {
         look(collector, settled, looked_at.is_empty().then_some(counted)).await;
     }
-    // A packet that met a socket or a drop may have made an event.
-    if arm_if_unanswered(collector).await && collector.saw_packets_handled() {
-        read_agents(collector, std::future::ready(Instant::now())).await;
-    }
+    let (evidence, now) = (collector.snapshot(), || std::future::ready(Instant::now()));
+    let diagnosis = diagnose(&evidence);
+    let stuck = async {
+        if needs::stuck(&diagnosis) {
+            collector.refresh_stuck().await;
+        }
+    };
+    let wire = async {
+        if needs::all_events(&evidence, &diagnosis) {
+            collector.want_all_events();
+            read_agents(collector, now()).await;
+        }
+        // A packet that met a socket or a drop may have made an event.
+        if arm_if_unanswered(collector).await && collector.saw_packets_handled() {
+            read_agents(collector, now()).await;
+        }
+    };
+    join!(stuck, wire);
 }
 
 /// Reads which backends are meant and where they run, and nothing else.

@@ -21,12 +21,12 @@ use crate::{
         tests::{answer::Answer, scene::Scene},
     },
     evidence::{
-        Collector, Question, Sources,
+        Collector, Period, Question, Sources,
         agents::{Agent, AgentReading, PacketLines, Place, Query, Scope},
         api::Unread,
         changes::{Changes, Watched},
         clock::Offset,
-        objects::{gap::Gap, specs::Defined},
+        objects::{gap::Gap, specs::Defined, stuck::Blocked},
         pasted,
     },
     model::{
@@ -159,8 +159,13 @@ impl Sources for Fake {
         Vec::new()
     }
 
-    async fn namespaces(&self, _: BTreeSet<String>) -> BTreeMap<String, Labels> {
-        BTreeMap::new()
+    async fn namespaces(&self, _: Option<BTreeSet<String>>) -> Option<BTreeMap<String, Labels>> {
+        None
+    }
+
+    async fn stuck(&self) -> (Vec<Blocked>, Option<String>) {
+        self.wait("stuck").await;
+        Default::default()
     }
 
     /// The backend's endpoints change once, after a minute.
@@ -246,10 +251,10 @@ impl Sources for Fake {
 }
 
 fn named(name: &str) -> Question {
-    let (name, window) = (Some(name.to_owned()), Duration::from_mins(15));
+    let (name, period) = (Some(name.to_owned()), Period::last(Duration::from_mins(15)));
     Question {
         name,
-        window,
+        period,
         ..Question::default()
     }
 }
@@ -312,6 +317,7 @@ async fn what_has_not_answered_by_the_deadline_is_a_blind_spot() {
         ("counters", "/metrics: no answer in time"),
         ("policies", "The NetworkPolicies: no answer in time"),
         ("node", "The nodes: no answer in time"),
+        ("stuck", "Which workloads are stuck: no answer in time"),
     ] {
         let collector = Collector::new(Fake::refusing(&[(source, NEVER)]), named("webho"));
         let (answer, spots, seconds) = why(&collector).await;

@@ -4,6 +4,7 @@ mod connections;
 mod meter;
 mod tally;
 mod traffic;
+mod warnings;
 
 use std::collections::HashMap;
 
@@ -13,12 +14,11 @@ pub use self::{
     connections::{Connection, Sighting},
     meter::Meter,
     traffic::{Failures, Traffic},
+    warnings::Warning,
 };
-use crate::{
-    diagnose::words::{count, span},
-    model::{
-        AgentStatus, BackendDiagnosis, BackendStatus, CallerKind, Diagnosis, Event, Evidence, Side,
-    },
+use crate::model::{
+    AgentStatus, BackendDiagnosis, BackendStatus, CallerKind, Diagnosis, Event, Evidence,
+    SharedCause, Side,
 };
 
 const MOST_EVENTS: usize = 1000;
@@ -29,8 +29,9 @@ pub struct Snapshot {
     pub window: SignedDuration,
     pub agents_reached: usize,
     pub agents_missing: Vec<String>,
-    /// What is lost, out of date or unseen for every backend. The worst first.
-    pub warnings: Vec<String>,
+    /// The worst first.
+    pub warnings: Vec<Warning>,
+    pub shared_causes: Vec<SharedCause>,
     /// The worst first.
     pub backends: Vec<Backend>,
     /// The latest first.
@@ -81,7 +82,8 @@ impl Snapshot {
             window: SignedDuration::from_secs(evidence.window_seconds.into()),
             agents_reached: evidence.agents.len(),
             agents_missing: evidence.agents_missing.keys().cloned().collect(),
-            warnings: warnings(evidence),
+            warnings: warnings::of(evidence),
+            shared_causes: diagnosis.shared_causes,
             backends: backends.collect(),
             events: events.into_iter().take(MOST_EVENTS).cloned().collect(),
         }
@@ -112,7 +114,10 @@ impl Backend {
         let is_watched = !(caller_nodes.is_empty() && webhook_nodes.is_empty());
         let endpoints = diagnosis.endpoints.iter();
         Self {
-            traffic: meter.of_backend(name, is_watched),
+            traffic: Traffic {
+                counted: diagnosis.latency.filter(|_| !is_watched),
+                ..meter.of_backend(name, is_watched)
+            },
             endpoints: endpoints
                 .map(|endpoint| meter.of_endpoint(name, endpoint, &seen.events))
                 .collect(),
@@ -122,55 +127,4 @@ impl Backend {
             webhook_nodes,
         }
     }
-}
-
-fn warnings(evidence: &Evidence) -> Vec<String> {
-    let missing = evidence.agents_missing.iter();
-    let mut warnings: Vec<_> = missing
-        .map(|(name, why)| format!("The agent on {name} is missing: {why}"))
-        .collect();
-    warnings.extend(evidence.blind_spots.iter().cloned());
-    if evidence.agents.is_empty() {
-        warnings
-            .push("No agent was read, so no connection is seen. See docs/install.md".to_owned());
-    }
-    for status in evidence.agents.iter().map(|agent| &agent.status) {
-        let AgentStatus {
-            node,
-            losses,
-            index,
-            ..
-        } = status;
-        if !index.synced {
-            let age = index
-                .last_sync
-                .map(|time| span(evidence.time.duration_since(time)));
-            warnings.push(match age {
-                Some(age) => format!("On {node}: the index is {age} out of date"),
-                None => format!("On {node}: there is no index yet"),
-            });
-        }
-        if losses
-            .last_missed
-            .is_some_and(|time| time >= evidence.window_start())
-        {
-            let missed = count(
-                losses.observations_missed.values().sum::<u64>(),
-                "observation",
-            );
-            warnings.push(format!("On {node}: {missed} missed, so counts may be low"));
-        }
-        if let Some(&lost @ 1..) = losses.events_dropped.get("ring_full") {
-            let lost = count(lost, "event");
-            warnings.push(format!(
-                "On {node}: {lost} lost since its start. Counts are exact"
-            ));
-        }
-        warnings.extend(
-            status
-                .own_blind_spots()
-                .map(|spot| format!("On {node}: {spot}")),
-        );
-    }
-    warnings
 }

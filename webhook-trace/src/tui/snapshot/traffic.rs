@@ -1,6 +1,6 @@
 //! The figures of one row.
 
-use crate::model::{Latency, Outcome, OutcomeResult, Stage};
+use crate::model::{Latency, Outcome, OutcomeResult, Pace, Stage};
 
 /// The cells of a sparkline, which together span the last minute.
 pub const PULSES: usize = 10;
@@ -14,6 +14,8 @@ pub struct Traffic {
     pub failures: Option<Failures>,
     /// Of the requests that were answered in the last minute.
     pub latency: Option<Latency>,
+    /// By the API server, for a backend that no agent sees.
+    pub counted: Option<Pace>,
     /// The oldest first.
     pub pulses: [Pulse; PULSES],
 }
@@ -84,20 +86,17 @@ impl Traffic {
         }
     }
 
-    /// In seconds, interpolated within a bucket as Prometheus does.
-    #[expect(clippy::cast_precision_loss, reason = "a minute's counts are small")]
+    /// In seconds.
     pub fn quantile(&self, quantile: f64) -> Option<f64> {
-        let latency = self.latency.as_ref().filter(|latency| latency.count > 0)?;
-        let rank = quantile * latency.count as f64;
-        let (mut lower, mut below) = (0.0, 0.0);
-        for &(upper, count) in &latency.buckets {
-            let count = count as f64;
-            if count >= rank {
-                return Some(lower + (upper - lower) * (rank - below) / (count - below));
+        let latency = self.latency.as_ref().filter(|latency| latency.count > 0);
+        let counted = self.counted.map(|it| {
+            if quantile > 0.5 {
+                it.worst_ms
+            } else {
+                it.typical_ms
             }
-            (lower, below) = (upper, count);
-        }
-        Some(lower)
+        });
+        (latency.map(|it| it.quantile(quantile))).or(counted.map(|millis| millis / 1e3))
     }
 }
 

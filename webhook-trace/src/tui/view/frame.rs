@@ -7,6 +7,7 @@ use crate::{
     diagnose::words::list,
     tui::{
         app::{App, View},
+        rows::is_chosen,
         snapshot::Snapshot,
     },
 };
@@ -46,7 +47,26 @@ pub fn header(snapshot: Option<&Snapshot>, app: &App, width: usize) -> Vec<Line<
     let window = Line::styled(format!("failures in {:#}", snapshot.window), FAINT);
     let mut lines = vec![first, spread(second, window, width)];
 
-    if let [worst, rest @ ..] = &snapshot.warnings[..] {
+    if let Some(shared) = snapshot.shared_causes.first() {
+        let (backends, cause) = (
+            shared.backends.len(),
+            shared.cause.as_str().replace('_', " "),
+        );
+        let text = format!(" {backends} share one cause, {cause}: {}", shared.summary);
+        lines.push(Line::styled(cut(&text, width.saturating_sub(1)), BAD));
+    }
+    let is_on_screen = |name: &String| match &app.view {
+        View::Diagnosis(shown) => shown == name,
+        _ => (snapshot.backends.iter())
+            .any(|it| it.diagnosis.backend == *name && is_chosen(it, &app.choice)),
+    };
+    let warnings = snapshot.warnings.iter();
+    let warnings = warnings.filter(|it| {
+        it.backends
+            .as_ref()
+            .is_none_or(|all| all.iter().any(is_on_screen))
+    });
+    if let [worst, rest @ ..] = &warnings.map(|it| &it.text).collect::<Vec<_>>()[..] {
         let more = if rest.is_empty() {
             String::new()
         } else {

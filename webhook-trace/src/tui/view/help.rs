@@ -49,7 +49,7 @@ pub fn lines(snapshot: Option<&Snapshot>, width: usize) -> Vec<Line<'static>> {
         lines.extend(entries.iter().map(entry));
     }
     let warnings = snapshot.iter().flat_map(|snapshot| &snapshot.warnings);
-    let warnings = warnings.flat_map(|warning| fold(&format!(" ! {warning}"), width));
+    let warnings = warnings.flat_map(|warning| fold(&format!(" ! {}", warning.text), width));
     warnings
         .map(|line| Line::styled(line, DOUBTFUL))
         .chain(lines)

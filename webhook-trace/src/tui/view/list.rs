@@ -1,4 +1,5 @@
-//! The main view. A row has two lines: its figures, then its sparkline and its cause.
+//! The main view. A row has two lines: its figures, then its sparkline and its cause. Where the
+//! backends would not all fit, it has one.
 
 use ratatui::{
     Frame,
@@ -13,6 +14,7 @@ use crate::{
     tui::{
         app::App,
         figures,
+        names::shorten,
         rows::{self, Row},
         snapshot::Snapshot,
     },
@@ -26,25 +28,53 @@ const TIGHT: ([&str; 8], [usize; 8]) = (
     [5, 6, 5, 5, 5, 5, 6, 6],
 );
 
+/// The figures of a row that has one line, which come after its cause.
+const FEW_WIDTHS: [usize; 3] = [5, 5, 6];
+const CAUSE: usize = 19;
+
 struct Columns {
     width: usize,
     name: usize,
-    figures: [usize; 8],
+    /// Zero where the cause has a line of its own.
+    cause: usize,
+    figures: Vec<(&'static str, usize)>,
+}
+
+impl Columns {
+    fn new(width: usize, is_dense: bool) -> Self {
+        let ((headings, widths), cause) = match (width, is_dense) {
+            (140.., true) => ((&ROOMY.0[..], &ROOMY.1[..]), CAUSE + 6),
+            (_, true) => (
+                (&figures::FEW_HEADINGS[..], &FEW_WIDTHS[..]),
+                CAUSE + if width >= 100 { 6 } else { 0 },
+            ),
+            (110.., false) => ((&ROOMY.0[..], &ROOMY.1[..]), 0),
+            (_, false) => ((&TIGHT.0[..], &TIGHT.1[..]), 0),
+        };
+        Self {
+            width,
+            name: width.saturating_sub(LEAD + cause + widths.iter().sum::<usize>() + 1),
+            cause,
+            figures: headings
+                .iter()
+                .copied()
+                .zip(widths.iter().copied())
+                .collect(),
+        }
+    }
 }
 
 pub fn draw(frame: &mut Frame, area: Rect, app: &mut App, snapshot: &Snapshot) {
-    let width = usize::from(area.width);
-    let (headings, figures) = if width >= 110 { ROOMY } else { TIGHT };
-    let name = width.saturating_sub(LEAD + figures.iter().sum::<usize>() + 1);
-    let columns = Columns {
-        width,
-        name,
-        figures,
-    };
-
-    let rows = rows::list(snapshot, &app.choice);
+    let (rows, room) = (
+        rows::list(snapshot, &app.choice),
+        usize::from(area.height.saturating_sub(1)),
+    );
+    // Expanding a row does not change the layout.
+    let is_dense = rows.iter().filter(|row| row.parent.is_none()).count() * 2 > room;
+    let columns = Columns::new(area.width.into(), is_dense);
+    let name = columns.name;
     let selected = app.position(&rows);
-    app.page = (usize::from(area.height.saturating_sub(1)) / 2).max(1);
+    app.page = (room / if is_dense { 1 } else { 2 }).max(1);
     let last_top = rows.len().saturating_sub(app.page);
     app.top_row = app
         .top_row
@@ -67,17 +97,30 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App, snapshot: &Snapshot) {
         cell(&cut(&title, name.saturating_sub(1)), name, PLAIN),
     ])
     .style(BOLD);
+    heading.push_span(cell("CAUSE", columns.cause, PLAIN));
     heading.extend(
-        headings
-            .iter()
-            .zip(figures)
-            .map(|(text, width)| Span::raw(format!("{text:>width$}"))),
+        (columns.figures.iter()).map(|&(text, width)| Span::raw(format!("{text:>width$}"))),
     );
     let mut lines = vec![heading];
-    for (index, row) in rows.iter().enumerate().skip(app.top_row).take(app.page) {
+    let names: Vec<_> = rows.iter().map(|row| row.name.as_str()).collect();
+    let (shown, gap) = (
+        app.top_row..rows.len().min(app.top_row + app.page),
+        usize::from(is_dense),
+    );
+    for index in shown {
+        let row = &rows[index];
+        let indent = if row.parent.is_some() { "└ " } else { "" };
+        let room = name.saturating_sub(indent.chars().count() + gap);
+        let name = format!("{indent}{}", shorten(names[index], &names, room));
         let is_expanded = app.choice.expanded.contains(&row.name);
-        lines.push(first_line(row, &columns, index == selected, is_expanded));
-        lines.push(second_line(row, &columns));
+        lines.push(first_line(
+            row,
+            &name,
+            &columns,
+            index == selected,
+            is_expanded,
+        ));
+        lines.extend((!is_dense).then(|| second_line(row, &columns)));
     }
     if rows.is_empty() {
         let why = if snapshot.backends.is_empty() {
@@ -90,29 +133,42 @@ pub fn draw(frame: &mut Frame, area: Rect, app: &mut App, snapshot: &Snapshot) {
     frame.render_widget(Paragraph::new(lines), area);
 }
 
-fn first_line(row: &Row, columns: &Columns, is_selected: bool, is_expanded: bool) -> Line<'static> {
+fn first_line(
+    row: &Row,
+    name: &str,
+    columns: &Columns,
+    is_selected: bool,
+    is_expanded: bool,
+) -> Line<'static> {
     let fold = match row.children {
         0 => ' ',
         _ if is_expanded => '▾',
         _ => '▸',
     };
-    let (indent, name_style) = if row.parent.is_some() {
-        ("└ ", PLAIN)
-    } else {
-        ("", BOLD)
-    };
+    let name_style = if row.parent.is_some() { PLAIN } else { BOLD };
+    let cause = row.cause.map(|cause| cause.as_str().replace('_', " "));
     let margin = if row.parent.is_some() { " " } else { "" };
     let status = format!("{margin}{}", row.status);
     let mut spans = vec![
         Span::raw(format!("{}{fold} ", if is_selected { '>' } else { ' ' })),
         cell(&status, LEAD - 3, paint::of_status(row.status)),
-        cell(&format!("{indent}{}", row.name), columns.name, name_style),
+        cell(name, columns.name, name_style),
+        cell(
+            &cause.unwrap_or_default(),
+            columns.cause,
+            paint::of_status(row.status),
+        ),
     ];
-    let figures = figures::of(&row.traffic).into_iter().zip(columns.figures);
-    spans.extend(figures.enumerate().map(|(column, (figure, width))| {
+    let (figures, failures) = if columns.figures.len() == FEW_WIDTHS.len() {
+        (figures::few(&row.traffic).to_vec(), 1..2)
+    } else {
+        (figures::of(&row.traffic).to_vec(), figures::FAILURES)
+    };
+    let figures = figures.into_iter().zip(&columns.figures);
+    spans.extend(figures.enumerate().map(|(column, (figure, &(_, width)))| {
         let style = match figure.as_str() {
             "0" | figures::UNKNOWN => FAINT,
-            _ if figures::FAILURES.contains(&column) => BAD,
+            _ if failures.contains(&column) => BAD,
             _ => PLAIN,
         };
         Span::styled(format!("{figure:>width$}"), style)

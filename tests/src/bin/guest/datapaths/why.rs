@@ -46,7 +46,10 @@ pub fn of_router_that_drops(
     agents: &[Agent; 2],
     certificates: &Certificates,
 ) -> Result<()> {
-    let expected = ("dropped_in_network", "The interface of worker1 was watched");
+    let expected = (
+        "dropped_in_network",
+        "nothing of that reached the interface",
+    );
     ask(network, agents, certificates, BEHIND_ROUTER, expected)
 }
 

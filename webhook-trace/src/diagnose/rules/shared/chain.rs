@@ -43,6 +43,15 @@ impl Chain {
         }
     }
 
+    /// What tells the `caBundle` from any other, and its name. Many authorities share a name.
+    pub fn authority(&self) -> Option<(String, String)> {
+        let (_, CaBundle::Certificates(roots)) = self.bundle.as_ref()? else {
+            return None;
+        };
+        let key = serde_json::to_string(&roots.iter().map(|it| &it.der).collect::<Vec<_>>());
+        Some((key.ok()?, list(roots.iter().map(|it| &it.subject))))
+    }
+
     pub fn clues(&self) -> impl Iterator<Item = String> {
         self.leaf_clue().into_iter().chain(self.bundle_clue())
     }

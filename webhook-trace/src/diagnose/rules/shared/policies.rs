@@ -3,7 +3,7 @@
 use crate::diagnose::{
     facts::{backend::Facts, pods},
     failures::failure::Failure,
-    words::list,
+    words::all,
 };
 
 /// Unset if the pods or the policies could not be read.
@@ -16,11 +16,11 @@ impl Policies {
             .into_iter()
             .filter_map(|at| facts.pod(at));
         let names = pods.filter_map(|pod| pods::policies(facts, pod));
-        Self(names.reduce(|all, more| [all, more].concat()))
+        Self(names.reduce(|some, more| [some, more].concat()))
     }
 
     pub fn names(&self) -> Option<String> {
-        self.0.as_ref().filter(|names| !names.is_empty()).map(list)
+        self.0.as_ref().filter(|names| !names.is_empty()).map(all)
     }
 
     pub fn clue(&self) -> Option<String> {
