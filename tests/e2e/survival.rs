@@ -141,7 +141,8 @@ fn every_packet_passes(site: &Site) -> Result<()> {
     let programs: Vec<_> = of_type("prog_type", CGROUP_SKB)
         .map(|(program, _)| *program)
         .collect();
-    ensure_eq!(programs.len(), 2);
+    // Two that trace, and two taps.
+    ensure_eq!(programs.len(), 4);
     let (filter, facts) = of_type("map_type", ARRAY)
         .max_by_key(|(_, facts)| facts["value_size"])
         .context("no array")?;
