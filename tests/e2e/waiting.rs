@@ -168,7 +168,7 @@ fn it_says_when_it_cannot_tell(cluster: &Cluster) -> Result<()> {
         &["does not lead to pods"],
     )?;
     ends(
-        &desk.run("wait", &["wait-nothing", "--timeout=3s"])?,
+        &desk.run("wait", &["wait-nothing", "--timeout=10s"])?,
         1,
         &["\"wait-nothing\" to exist"],
     )?;

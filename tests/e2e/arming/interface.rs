@@ -24,9 +24,12 @@ enum Witness {
 
 pub fn tests() -> Vec<Test> {
     let mut tests = tests!(on(Mode::Iptables, Pace::Arming):
-        a_request_on_an_open_connection_is_followed_too,
         with_no_arming_both_causes_are_named,
         top_marks_where_the_packet_was_last_seen,
+    );
+    // It must be armed within seconds, so it keeps away from those that start agents.
+    tests.extend(
+        tests!(on(Mode::Aggregator, Pace::Arming): a_request_on_an_open_connection_is_followed_too),
     );
     for mode in [Mode::Iptables, Mode::Vxlan] {
         for fault in [Fault::RoutedIntoTun, Fault::NetworkDrops] {

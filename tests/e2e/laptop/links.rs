@@ -90,7 +90,7 @@ fn ctrl_c_answers_with_what_there_is(cluster: &Cluster) -> Result<()> {
     let mut why = asker.desk.command("why")?;
     why.args(["impatient", "--timeout=1h"]);
     let mut terminal = Terminal::start(&asker.desk.host().net, why, (120, 60))?;
-    terminal.wait_for(&["waiting: for", "the webhook configurations", "Ctrl-C"])?;
+    terminal.wait_for(&["waiting: for", "the API server's counters", "Ctrl-C"])?;
     // The agents are asked a second after the start, and the test cannot see when they answer.
     std::thread::sleep(Duration::from_secs(5));
     terminal.press("\x03")?;

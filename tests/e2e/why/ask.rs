@@ -19,7 +19,7 @@ use webhook_trace_lab::workload::{Pod, Reply};
 use crate::support::{Cluster, Lanes};
 
 /// What `why` says depends on how fresh a failure is, so only a few run at once.
-static ASKING: Lanes<3> = Lanes::new();
+static ASKING: Lanes<5> = Lanes::new();
 
 const WAY_OUT: &str = "To let writes through";
 

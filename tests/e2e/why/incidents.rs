@@ -90,7 +90,9 @@ fn ready_too_early(cluster: &Cluster) -> Result<()> {
         &installed.webhook.call(Handler::Allow)?,
         "connection refused",
     )?;
-    for asker in both(cluster)? {
+    for mut asker in both(cluster)? {
+        // After a minute, a pod is no longer taken to be starting.
+        asker.is_urgent = true;
         asker
             .ask(&["load-balancer"])?
             .is("broken", &["ready_before_listening"])?;

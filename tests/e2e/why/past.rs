@@ -38,7 +38,8 @@ fn an_outage_is_told_as_it_was(cluster: &Cluster) -> Result<()> {
 
     let asker = Asker::with_all_agents(cluster)?;
     let ask = |args: &[&str]| asker.ask(&[&["last-night"], args].concat());
-    ask(&["--until", &before])?.is("healthy", &[])?;
+    // The API server's count of failures has no times, so it cannot vouch for that period.
+    ask(&["--until", &before])?.is("unknown", &[])?;
     let then = ask(&["--since", &before, "--until", &during])?;
     ensure_eq!(then.status(), "broken");
     then.says("blind_spots", &["today's"])?;

@@ -47,15 +47,17 @@ fn way_out_and_back(asker: &Asker, installed: &Installed, error: &'static str) -
     answer.says("fix", &["goes unchecked", "Argo CD (platform) reverts"])?;
     let [apply, undo] = answer.way_out_and_undo()?;
 
+    let write = json!({"metadata": {"name": "a", "labels": {&webhook.configuration: "call"}}});
+    let path = format!(
+        "/api/v1/namespaces/{}/configmaps?dryRun=All",
+        installed.namespace.name
+    );
+    let passes = || anyhow::Ok(api.request("POST", &path, Some(&write))?.code == 201);
     asker.obey(apply)?;
-    wait::until("a write to pass", || {
-        Ok(webhook.call(Handler::Allow)? == Reply::FailedOpen)
-    })?;
+    wait::until("a write to pass", passes)?;
     asker.obey(undo)?;
     ensure_eq!(api.get(&webhook.path)?["webhooks"], before["webhooks"]);
-    wait::until("writes to be checked again", || {
-        Ok(fails(&webhook.call(Handler::Allow)?, error).is_ok())
-    })
+    wait::until("writes to be checked again", || Ok(!passes()?))
 }
 
 fn slow_answers_show_with_and_without_agents(cluster: &Cluster) -> Result<()> {

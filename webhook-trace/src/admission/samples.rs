@@ -96,7 +96,7 @@ fn unlike(specs: &[&WebhookSpec], known: &BTreeMap<String, Labels>) -> Vec<(Stri
 }
 
 /// The labels that an object needs in order to be selected by them all.
-fn opt_ins(specs: &[&WebhookSpec]) -> Labels {
+pub fn opt_ins(specs: &[&WebhookSpec]) -> Labels {
     let mut labels = Labels::new();
     for selector in specs.iter().map(|it| &it.object_selector) {
         labels.extend(selector.match_labels.clone().unwrap_or_default());

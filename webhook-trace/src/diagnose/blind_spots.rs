@@ -75,7 +75,7 @@ impl fmt::Display for BlindSpot<'_> {
             ),
             Self::TodaysObjects => f.write_str(
                 "The objects as they were then: configurations, Services, policies and pods are \
-                 today's. Counters and certificates have no past, and are left out",
+                 today's. Counted failures and certificates have no past, and are left out",
             ),
             Self::HistoryBegins(node, since) => write!(
                 f,

@@ -76,7 +76,14 @@ impl Default for Period {
 /// Keeps what has a time, and what is known not to have changed since `end`.
 fn rewind(evidence: &mut Evidence, end: Timestamp) {
     (evidence.time, evidence.is_past) = (end, true);
-    evidence.replicas.clear();
+    // Counts have no times. Only a webhook that has never failed is known not to have failed then.
+    evidence.replicas.retain(|it| it.started < end);
+    for replica in &mut evidence.replicas {
+        let all = &mut replica.latest.webhooks;
+        all.retain(|_, it| it.failed() == 0 && it.codes.is_empty());
+        all.values_mut().for_each(|it| it.latency = None);
+        (replica.earlier, replica.latest.time) = (None, end);
+    }
     evidence.cluster.nodes_ready.clear();
     for agent in &mut evidence.agents {
         rewind_agent(agent, end);
@@ -211,6 +218,13 @@ mod tests {
             .removed()
             .no_pods();
         as_of(replaced, 3600).is("broken dropped_in_network?");
+    }
+
+    #[test]
+    fn only_counts_without_a_failure_speak_of_the_past() {
+        let scene = |failed| Scene::new().ago(3700).answers().counted(5, failed);
+        as_of(scene(&[]), 3600).is("healthy");
+        as_of(scene(&[(500, 1)]), 3600).is("unknown");
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::{
         write::Write,
     },
     diagnose::words::{all, seconds, selector},
-    model::{Basis, Cause, ClusterFacts, Labels, Webhook, WebhookSpec},
+    model::{Basis, Cause, ClusterFacts, Webhook, WebhookSpec},
 };
 
 pub const ENTRY: Entry = Entry {
@@ -70,7 +70,14 @@ impl<'a> AddUp<'a> {
             let own = called
                 .iter()
                 .filter_map(|(spec, _)| delays.iter().find(|it| it.spec.webhook == spec.webhook));
-            let own: Vec<_> = own.copied().collect();
+            let mut own: Vec<_> = own.copied().collect();
+            // Hearsay is named only where the sum needs it.
+            for index in (0..own.len()).rev() {
+                let rest = || [&own[..index], &own[index + 1..]].concat();
+                if own[index].kind == DelayKind::SeemsToHang && total(&rest()) >= WRITE_LIMIT {
+                    own.remove(index);
+                }
+            }
             let is_new = |it: &Delay| !found.iter().any(|known| known.has(&it.spec.webhook));
             if total(&own) >= WRITE_LIMIT && own.iter().any(is_new) {
                 found.push(Self {
@@ -102,8 +109,8 @@ impl<'a> AddUp<'a> {
 
     pub fn explain(&self) -> Explanation {
         let write = &self.write;
-        let labels = serde_json::from_value::<Labels>(write.object["metadata"]["labels"].clone());
-        let labels = labels.ok().filter(|it| !it.is_empty());
+        let specs: Vec<_> = self.delays.iter().map(|it| it.spec).collect();
+        let labels = Some(samples::opt_ins(&specs)).filter(|it| !it.is_empty());
         let request = format!(
             "{} of {}{}{}",
             write.operation,
@@ -195,6 +202,11 @@ mod tests {
         let mut other = scene.evidence.backends[0].specs[0].clone();
         other.webhook.name = "b.io".into();
         scene.evidence.others_timing_out.push(other);
+        let mut needless = scene.evidence.others_timing_out[0].clone();
+        (needless.webhook.name, needless.timeout_seconds) = ("c.io".into(), 1);
+        scene.evidence.others_timing_out.push(needless);
+        let told = &diagnose(&scene.evidence).backends[0].findings[1];
+        assert!(told.summary.contains("waits 60 s"), "{told:?}");
         let way_out = scene.way_out("broken dropped_in_network? timeouts_add_up?");
         assert!(way_out[0].contains(r#""timeoutSeconds":1"#), "{way_out:?}");
     }
