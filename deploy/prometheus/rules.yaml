@@ -207,6 +207,19 @@ groups:
           summary: "The webhook {{ $labels.configuration }} typically takes {{ $value | humanizeDuration }} to answer, and every write waits for it."
           description: "`webhook-trace why {{ $labels.backend }}` names the cause and the fix."
           runbook_url: docs/causes.md#slow_responses
+      - alert: WebhookCertificateExpiring
+        expr: |
+          min by (backend) (
+            webhook_trace_certificate_expiry_timestamp_seconds{self_renewing="false"} - time() < 7 * 86400
+            or webhook_trace_certificate_expiry_timestamp_seconds - time() < 3600
+          )
+          * on (backend) group_right () backend:webhook_trace_configuration:info
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of the webhook {{ $labels.configuration }} expires in {{ $value | humanizeDuration }}."
+          description: "`webhook-trace audit {{ $labels.backend }}` names the certificate and the fix."
+          runbook_url: docs/causes.md#cert_expired
       - alert: WebhookRequestsCutOff
         expr: |
           max by (backend) (sum by (backend, side) (backend:webhook_trace_failures:rate5m{outcome=~"request_aborted|request_unacked"})) * 300

@@ -4,6 +4,7 @@
 
 mod alerts;
 mod arming;
+mod audit;
 mod backends;
 mod callers;
 mod datapaths;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
     let tests = [
         alerts::tests(),
         arming::tests(),
+        audit::tests(),
         backends::tests(),
         callers::tests(),
         datapaths::tests(),

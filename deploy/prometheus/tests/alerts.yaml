@@ -308,3 +308,31 @@ tests:
         exp_samples:
           - {labels: '{alertname="WebhookResponsesSlow", configuration="quarter"}', value: 1}
           - {labels: '{alertname="WebhookResponsesSlow", configuration="long"}', value: 1}
+
+  - name: a certificate warns a week ahead, or an hour ahead if it renews itself
+    interval: 1m
+    input_series:
+      - series: up{job="webhook-trace", instance="w"}
+        values: 1+0x30
+      - series: webhook_trace_backend_info{job="webhook-trace", instance="w", backend="soon/hook:443", kind="validating", configuration="soon", webhook="soon.io", failure_policy="Fail"}
+        values: 1+0x30
+      - series: webhook_trace_certificate_expiry_timestamp_seconds{backend="soon/hook:443", self_renewing="false"}
+        values: 518400+0x30
+      - series: webhook_trace_backend_info{job="webhook-trace", instance="w", backend="later/hook:443", kind="validating", configuration="later", webhook="later.io", failure_policy="Fail"}
+        values: 1+0x30
+      - series: webhook_trace_certificate_expiry_timestamp_seconds{backend="later/hook:443", self_renewing="false"}
+        values: 691200+0x30
+      - series: webhook_trace_backend_info{job="webhook-trace", instance="w", backend="renewing/hook:443", kind="validating", configuration="renewing", webhook="renewing.io", failure_policy="Fail"}
+        values: 1+0x30
+      - series: webhook_trace_certificate_expiry_timestamp_seconds{backend="renewing/hook:443", self_renewing="true"}
+        values: 259200+0x30
+      - series: webhook_trace_backend_info{job="webhook-trace", instance="w", backend="overdue/hook:443", kind="validating", configuration="overdue", webhook="overdue.io", failure_policy="Fail"}
+        values: 1+0x30
+      - series: webhook_trace_certificate_expiry_timestamp_seconds{backend="overdue/hook:443", self_renewing="true"}
+        values: 3000+0x30
+    promql_expr_test:
+      - expr: group by (alertname, configuration) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="WebhookCertificateExpiring", configuration="soon"}', value: 1}
+          - {labels: '{alertname="WebhookCertificateExpiring", configuration="overdue"}', value: 1}

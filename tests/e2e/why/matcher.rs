@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use webhook_trace_lab::cluster::{Lab, Options, path_of};
+use webhook_trace_lab::desk::Desk;
 use webhook_trace_lab::site::Site;
 use webhook_trace_lab::wait;
 use webhook_trace_lab::workload::Namespace;
@@ -269,6 +270,8 @@ fn webhooks_that_are_called(_: &Site) -> Result<()> {
         cases.push(json!({"write": write, "called": called}));
         before = after;
     }
+    chain_names_the_same(&lab, &cases)?;
+    ensure_eq!(calls(&lab)?, before);
     let recording = json!({"configurations": configurations, "cases": cases});
     if !recordings::keep("matcher", &recording)? {
         let recorded: Value = serde_json::from_slice(&std::fs::read(RECORDING)?)?;
@@ -280,5 +283,73 @@ fn webhooks_that_are_called(_: &Site) -> Result<()> {
             ensure_eq!(recorded["cases"][index], *case);
         }
     }
+    Ok(())
+}
+
+/// Asks `chain` about each write that a manifest can stand for.
+fn chain_names_the_same(lab: &Lab, cases: &[Value]) -> Result<()> {
+    let (desk, file) = (Desk::new(lab, [])?, lab.site.dir.join("writes.json"));
+    let (mut certain, mut undecided) = (0, 0);
+    for operation in ["CREATE", "UPDATE", "DELETE"] {
+        let is_wanted = |it: &&Value| {
+            it["write"]["operation"] == operation && it["write"]["resource"]["subresource"] == ""
+        };
+        let cases: Vec<_> = cases.iter().filter(is_wanted).collect();
+        let field = if operation == "DELETE" {
+            "old_object"
+        } else {
+            "object"
+        };
+        let objects: Value = cases.iter().map(|it| it["write"][field].clone()).collect();
+        std::fs::write(&file, objects.to_string())?;
+        let args = [
+            "-f",
+            &file.to_string_lossy(),
+            "--operation",
+            operation,
+            "-o",
+            "json",
+        ];
+        let answer: Value = serde_json::from_str(&desk.run("chain", &args)?.success()?)?;
+        let writes = answer["writes"].as_array().context("no writes")?;
+        let (own, made): (Vec<_>, Vec<_>) = writes.iter().partition(|it| it["made_for"].is_null());
+        ensure_eq!(own.len(), cases.len());
+        ensure_eq!(made.len(), if operation == "DELETE" { 0 } else { 4 });
+        for (chain, case) in own.iter().zip(cases) {
+            let listed = chain["webhooks"].as_array().context("no webhooks")?;
+            let called = case["called"].as_array().context("no calls")?;
+            let place = |it: &Value| {
+                let (kind, rest) = it["name"].as_str()?.split_once('-')?;
+                Some((
+                    kind.to_owned(),
+                    rest.split('.').next()?.parse::<usize>().ok()?,
+                ))
+            };
+            let (yes, maybe): (Vec<_>, Vec<_>) = listed.iter().partition(|it| it["match"] == "yes");
+            ensure!(
+                listed.is_sorted_by_key(place)
+                    && yes.iter().all(|it| called.contains(&it["name"]))
+                    && called
+                        .iter()
+                        .all(|name| listed.iter().any(|it| it["name"] == *name))
+                    && maybe
+                        .iter()
+                        .all(|it| it["reason"].to_string().contains("matchCondition")),
+                "{chain} {case}"
+            );
+            (certain, undecided) = (certain + yes.len(), undecided + maybe.len());
+        }
+    }
+    ensure!(
+        certain > 2 * undecided,
+        "{certain} certain, {undecided} not"
+    );
+    let by_name = desk.run("chain", &["deploy", "-n", "red"])?.success()?;
+    let told = [
+        "CREATE deployments in red",
+        "CREATE pods in red",
+        "maybe: that depends on the object's labels",
+    ];
+    ensure!(told.iter().all(|it| by_name.contains(it)), "{by_name}");
     Ok(())
 }

@@ -3,7 +3,7 @@
 use cel::{Context, Env, Program, Value as Cel};
 use serde_json::json;
 
-use super::write::Write;
+use super::write::{Known, Write};
 
 /// The parser takes long over more, and no real condition is near it.
 const LONGEST_EXPRESSION: usize = 16 << 10;
@@ -50,7 +50,7 @@ impl Variables {
         // The API server leaves out what is empty, so that reading it is an error.
         let name = write
             .objects()
-            .find_map(|object| object["metadata"]["name"].as_str());
+            .find_map(|(object, _)| object["metadata"]["name"].as_str());
         for (key, value) in [
             ("name", name),
             ("namespace", write.namespace.as_deref()),
@@ -65,13 +65,15 @@ impl Variables {
             request["userInfo"] = json!({"username": user.name, "groups": user.groups});
         }
         let mut context = Context::default();
-        for (name, value) in [
-            ("request", &request),
-            ("object", &write.object),
-            ("oldObject", &write.old_object),
+        for (name, value, known) in [
+            ("request", &request, Known::Fields),
+            ("object", &write.object, write.known),
+            ("oldObject", &write.old_object, write.old_known),
         ] {
             // A variable that is missing leaves the conditions that read it undecided.
-            drop(context.add_variable(name, value));
+            if known == Known::Fields || value.is_null() {
+                drop(context.add_variable(name, value));
+            }
         }
         Self(context)
     }

@@ -18,3 +18,9 @@ pub fn of<'a>(called: impl IntoIterator<Item = (&'a WebhookSpec, f64)>) -> f64 {
     }
     mutating + validating
 }
+
+/// The seconds that one webhook can hold a write up. It may be called again after a later change.
+pub fn longest(spec: &WebhookSpec) -> u32 {
+    spec.timeout_seconds
+        .saturating_mul(1 + u32::from(spec.is_reinvoked))
+}

@@ -10,7 +10,7 @@ use kube::core::{Selector, SelectorExt};
 
 use super::{
     conditions::{Condition, Variables},
-    write::Write,
+    write::{Known, Write},
 };
 use crate::model::{Labels, WebhookKind, WebhookSpec};
 
@@ -25,6 +25,7 @@ pub enum Match {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Undecided {
     NamespaceLabels,
+    ObjectLabels,
     Condition(String),
 }
 
@@ -32,6 +33,7 @@ impl fmt::Display for Undecided {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NamespaceLabels => f.write_str("the labels of a namespace could not be read"),
+            Self::ObjectLabels => f.write_str("that depends on the object's labels"),
             Self::Condition(name) => write!(f, "its matchCondition {name} cannot be decided here"),
         }
     }
@@ -51,6 +53,7 @@ impl<'a> Matcher<'a> {
             (
                 webhook.kind != WebhookKind::Mutating,
                 &webhook.configuration,
+                spec.position,
             )
         });
         Self { webhooks }
@@ -65,10 +68,12 @@ impl<'a> Matcher<'a> {
         let called = self.webhooks.iter().filter_map(|(spec, conditions)| {
             let version = version_sent(spec, write)?;
             let in_namespace = selects_namespace(&spec.namespace_selector, write);
-            if in_namespace == Some(false) || !selects_object(&spec.object_selector, write) {
+            let is_selected = selects_object(&spec.object_selector, write);
+            if in_namespace == Some(false) || is_selected == Some(false) {
                 return None;
             }
-            let mut undecided = in_namespace.is_none().then_some(Undecided::NamespaceLabels);
+            let mut undecided = (in_namespace.is_none().then_some(Undecided::NamespaceLabels))
+                .or(is_selected.is_none().then_some(Undecided::ObjectLabels));
             let conditions = conditions.get_or_init(|| {
                 let all = spec.match_conditions.iter();
                 all.map(|it| Condition::compile(&it.name, &it.expression))
@@ -145,11 +150,31 @@ fn selects_namespace(selector: &LabelSelector, write: &Write) -> Option<bool> {
     (!fits || by_name == *selector).then_some(fits)
 }
 
-fn selects_object(selector: &LabelSelector, write: &Write) -> bool {
-    write.objects().any(|object| {
+/// The new object or the old one has to fit. `None` where that depends on labels that are unknown.
+fn selects_object(selector: &LabelSelector, write: &Write) -> Option<bool> {
+    let mut fits = Some(false);
+    for (object, known) in write.objects() {
+        if known == Known::Nothing && reads_labels(selector) {
+            fits = None;
+            continue;
+        }
         let labels = serde_json::from_value(object["metadata"]["labels"].clone());
-        selects(selector, &labels.unwrap_or_default())
-    })
+        if selects(selector, &labels.unwrap_or_default()) {
+            return Some(true);
+        }
+    }
+    fits
+}
+
+fn reads_labels(selector: &LabelSelector) -> bool {
+    keys(selector).next().is_some()
+}
+
+/// The labels that a selector reads.
+pub fn keys(selector: &LabelSelector) -> impl Iterator<Item = &String> {
+    let expressions = selector.match_expressions.iter().flatten();
+    let labels = selector.match_labels.iter().flat_map(Labels::keys);
+    labels.chain(expressions.map(|it| &it.key))
 }
 
 pub fn selects(selector: &LabelSelector, labels: &Labels) -> bool {

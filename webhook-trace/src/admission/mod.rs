@@ -6,6 +6,8 @@ pub mod exemption;
 pub mod matcher;
 pub mod recovery;
 pub mod samples;
+pub mod system;
 #[cfg(test)]
 mod tests;
+pub mod workloads;
 pub mod write;

@@ -1,5 +1,7 @@
 //! The writes that a webhook needs in order to come back.
 
+use std::fmt;
+
 use serde_json::{Value, json};
 
 use super::write::{Resource, User, Write};
@@ -16,8 +18,26 @@ pub enum Purpose {
     Network,
     Nodes,
     Leases,
+    /// The cluster's DNS, without which most controllers cannot start.
+    Dns,
+    /// What the control plane and its add-ons rewrite in an upgrade.
+    Upgrade,
     /// To repair what is wrong now.
     Repair,
+}
+
+impl fmt::Display for Purpose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NewPods | Self::Readiness => "its own pods",
+            Self::Network => "the network plugin's pods",
+            Self::Nodes => "nodes",
+            Self::Leases => "leases",
+            Self::Dns => "kube-dns",
+            Self::Upgrade => "an upgrade",
+            Self::Repair => "its own repair",
+        })
+    }
 }
 
 /// What a repair has to write.
@@ -52,7 +72,7 @@ pub struct Need {
 
 /// Who writes, by the name that kubeadm and the managed platforms give them.
 #[derive(Clone, Copy)]
-enum Writer {
+pub(super) enum Writer {
     Controller(&'static str),
     Component(&'static str),
     Kubelet,
@@ -60,11 +80,11 @@ enum Writer {
 }
 
 /// The operations, the resource as `GROUP/KIND/PLURAL[/SUBRESOURCE]`, and the writer.
-type Row = (&'static [&'static str], &'static str, Writer);
+pub(super) type Row = (&'static [&'static str], &'static str, Writer);
 
-const CREATE: &[&str] = &["CREATE"];
+pub(super) const CREATE: &[&str] = &["CREATE"];
 const UPDATE: &[&str] = &["UPDATE"];
-const BOTH: &[&str] = &["CREATE", "UPDATE"];
+pub(super) const BOTH: &[&str] = &["CREATE", "UPDATE"];
 const MANAGER: Writer = Writer::Component("kube-controller-manager");
 const LEASES: &str = "coordination.k8s.io/Lease/leases";
 
@@ -132,7 +152,8 @@ impl<'a> Recovery<'a> {
             self.service.to_owned(),
         );
         labels.extend([name.clone()]);
-        needs.extend(self.rows(
+        needs.extend(rows(
+            self.cluster,
             Purpose::Readiness,
             (
                 BOTH,
@@ -144,17 +165,7 @@ impl<'a> Recovery<'a> {
             &Which::Labelled([name].into()),
         ));
         needs.extend(self.network());
-        let none = json!({});
-        for row in NEW_NODE {
-            needs.extend(self.rows(Purpose::Nodes, row, None, &none, &Which::All));
-        }
-        for (namespace, writer) in [
-            ("kube-node-lease", Writer::Kubelet),
-            ("kube-system", MANAGER),
-        ] {
-            let row = (BOTH, LEASES, writer);
-            needs.extend(self.rows(Purpose::Leases, row, Some(namespace), &none, &Which::All));
-        }
+        needs.extend(of_nodes(self.cluster));
         needs
     }
 
@@ -204,7 +215,8 @@ impl<'a> Recovery<'a> {
         }
         let rows = resources.iter().flat_map(|&(operations, resource)| {
             let row = (operations, resource, Writer::Anybody);
-            self.rows(
+            rows(
+                self.cluster,
                 Purpose::Repair,
                 row,
                 Some(self.namespace),
@@ -285,65 +297,101 @@ impl<'a> Recovery<'a> {
         let creation = (CREATE, "/Pod/pods", Writer::Controller(controller));
         let (namespace, none) = (Some(namespace), json!({}));
         let all = [
-            self.rows(to_create, creation, namespace, metadata, which),
+            rows(
+                self.cluster,
+                to_create,
+                creation,
+                namespace,
+                metadata,
+                which,
+            ),
             // A Binding and a request for a token have no labels.
-            self.rows(to_create, SCHEDULING, namespace, &none, &Which::All),
-            self.rows(to_start, TOKEN, namespace, &none, &Which::All),
-            self.rows(to_start, STATUS, namespace, metadata, &Which::All),
+            rows(
+                self.cluster,
+                to_create,
+                SCHEDULING,
+                namespace,
+                &none,
+                &Which::All,
+            ),
+            rows(self.cluster, to_start, TOKEN, namespace, &none, &Which::All),
+            rows(
+                self.cluster,
+                to_start,
+                STATUS,
+                namespace,
+                metadata,
+                &Which::All,
+            ),
         ];
         all.into_iter().flatten().collect()
     }
+}
 
-    fn rows(
-        &self,
-        purpose: Purpose,
-        (operations, resource, writer): (&[&str], &str, Writer),
-        namespace: Option<&str>,
-        metadata: &Value,
-        which: &Which,
-    ) -> Vec<Need> {
-        let mut parts = resource.split('/').map(str::to_owned);
-        let mut part = || parts.next().unwrap_or_default();
-        let resource = Resource {
-            group: part(),
-            kind: part(),
-            name: part(),
-            subresource: part(),
-            version: "v1".to_owned(),
-            other_versions: Vec::new(),
-        };
-        let mut object = json!({"kind": resource.kind, "metadata": metadata});
-        if let Some(namespace) = namespace {
-            object["metadata"]["namespace"] = namespace.into();
-        }
-        let needs = operations.iter().map(|&operation| {
-            let unless = |other| json!((operation != other).then_some(&object));
-            Need {
-                purpose,
-                write: Write {
-                    operation: operation.to_owned(),
-                    resource: resource.clone(),
-                    namespace: namespace.map(str::to_owned),
-                    namespace_labels: namespace
-                        .and_then(|name| self.cluster.namespaces.get(name).cloned()),
-                    object: unless("DELETE"),
-                    old_object: unless("CREATE"),
-                    user: writer.user(),
-                },
-                which: if namespace.is_some_and(is_shared) {
-                    which.clone()
-                } else {
-                    Which::All
-                },
-                is_assumed: false,
-            }
-        });
-        needs.collect()
+/// What it takes for a node to join, and for nodes and controllers to stay alive.
+pub fn of_nodes(cluster: &ClusterFacts) -> Vec<Need> {
+    let mut needs = Vec::new();
+    let none = json!({});
+    for row in NEW_NODE {
+        needs.extend(rows(cluster, Purpose::Nodes, row, None, &none, &Which::All));
     }
+    for (namespace, writer) in [
+        ("kube-node-lease", Writer::Kubelet),
+        ("kube-system", MANAGER),
+    ] {
+        let row = (BOTH, LEASES, writer);
+        needs.extend(rows(
+            cluster,
+            Purpose::Leases,
+            row,
+            Some(namespace),
+            &none,
+            &Which::All,
+        ));
+    }
+    needs
+}
+
+pub(super) fn rows(
+    cluster: &ClusterFacts,
+    purpose: Purpose,
+    (operations, resource, writer): (&[&str], &str, Writer),
+    namespace: Option<&str>,
+    metadata: &Value,
+    which: &Which,
+) -> Vec<Need> {
+    let resource = Resource::built_in(resource);
+    let mut object = json!({"kind": resource.kind, "metadata": metadata});
+    if let Some(namespace) = namespace {
+        object["metadata"]["namespace"] = namespace.into();
+    }
+    let needs = operations.iter().map(|&operation| {
+        let unless = |other| json!((operation != other).then_some(&object));
+        Need {
+            purpose,
+            write: Write {
+                operation: operation.to_owned(),
+                resource: resource.clone(),
+                namespace: namespace.map(str::to_owned),
+                namespace_labels: namespace.and_then(|name| cluster.namespaces.get(name).cloned()),
+                object: unless("DELETE"),
+                old_object: unless("CREATE"),
+                user: writer.user(),
+                ..Write::default()
+            },
+            which: if namespace.is_some_and(is_shared) {
+                which.clone()
+            } else {
+                Which::All
+            },
+            is_assumed: false,
+        }
+    });
+    needs.collect()
 }
 
 impl Writer {
-    fn user(self) -> Option<User> {
+    pub(super) fn user(self) -> Option<User> {
         let (name, groups): (_, &[_]) = match self {
             Self::Anybody => return None,
             Self::Kubelet => ("system:node:a".to_owned(), &["system:nodes"]),

@@ -37,7 +37,7 @@ pub fn writes(specs: &[&WebhookSpec], namespaces: &BTreeMap<String, Labels>) -> 
                     namespace_labels: Some(own.clone()),
                     old_object: json!((*operation == "UPDATE").then_some(&object)),
                     object,
-                    user: None,
+                    ..Write::default()
                 });
             }
         }

@@ -22,6 +22,18 @@ pub struct Write {
     pub old_object: Value,
     /// Unset if it could be anybody.
     pub user: Option<User>,
+    pub known: Known,
+    pub old_known: Known,
+}
+
+/// How much of an object may be judged by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(test, derive(serde::Deserialize))]
+pub enum Known {
+    #[default]
+    Fields,
+    Labels,
+    Nothing,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,14 +58,33 @@ pub struct User {
 
 impl Write {
     /// The new object and the old one, where there is one.
-    pub fn objects(&self) -> impl Iterator<Item = &Value> {
-        let both = [&self.object, &self.old_object].into_iter();
-        both.filter(|object| !object.is_null())
+    pub fn objects(&self) -> impl Iterator<Item = (&Value, Known)> {
+        let both = [
+            (&self.object, self.known),
+            (&self.old_object, self.old_known),
+        ];
+        both.into_iter().filter(|(object, _)| !object.is_null())
     }
 
     pub fn is_namespaced(&self) -> bool {
         let is_namespace = self.resource.group.is_empty() && self.resource.name == "namespaces";
         self.namespace.is_some() && !is_namespace
+    }
+}
+
+impl Resource {
+    /// From `GROUP/KIND/PLURAL[/SUBRESOURCE]`, in version `v1`.
+    pub fn built_in(text: &str) -> Self {
+        let mut parts = text.split('/').map(str::to_owned);
+        let mut part = || parts.next().unwrap_or_default();
+        Self {
+            group: part(),
+            kind: part(),
+            name: part(),
+            subresource: part(),
+            version: "v1".to_owned(),
+            other_versions: Vec::new(),
+        }
     }
 }
 

@@ -166,9 +166,10 @@ async fn changes(
 
 async fn scrape(State(tracer): State<Shared>) -> Answer<impl IntoResponse> {
     let status = tracer.lock().status().map_err(internal)?;
+    let expiries = tracer.lock().expiries.by_backend();
     Ok((
         [(CONTENT_TYPE, prometheus::TEXT_FORMAT)],
-        metrics::render(&status).map_err(internal)?,
+        metrics::render(&status, &expiries).map_err(internal)?,
     ))
 }
 

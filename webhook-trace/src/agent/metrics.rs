@@ -12,6 +12,7 @@ use prometheus::{
 };
 use webhook_trace_common::outcome::Verdict;
 
+use super::expiry::Expiry;
 use super::status::outcome_count;
 use crate::model::{AgentStatus, BackendStatus, CallerKind, Counts, Latency, Side, Stage};
 
@@ -39,6 +40,10 @@ const TIMEOUT: Name = Name(
     "backend_timeout_seconds",
     "The shortest timeout of a backend's webhooks.",
 );
+const EXPIRY: Name = Name(
+    "certificate_expiry_timestamp_seconds",
+    "When the first certificate expires that a backend's pods on this node serve.",
+);
 const DROPPED: Name = Name(
     "events_dropped_total",
     "Events whose detail was lost. Counters are still exact.",
@@ -58,7 +63,10 @@ const LAST_SYNC: Name = Name(
     "When the index was last known to be current.",
 );
 
-pub(super) fn render(status: &AgentStatus) -> prometheus::Result<String> {
+pub(super) fn render(
+    status: &AgentStatus,
+    expiries: &BTreeMap<String, Expiry>,
+) -> prometheus::Result<String> {
     let mut families = Families::default();
     // A tunnel's node may be asked to call any backend next.
     let is_call =
@@ -92,6 +100,15 @@ pub(super) fn render(status: &AgentStatus) -> prometheus::Result<String> {
             ];
             families.gauge(BACKEND, &labels, 1.0);
         }
+    }
+    for (backend, expiry) in expiries {
+        let renews = if expiry.renews_itself {
+            "true"
+        } else {
+            "false"
+        };
+        let labels = [("backend", backend.as_str()), ("self_renewing", renews)];
+        families.gauge(EXPIRY, &labels, expiry.time.as_second() as f64);
     }
     for (reason, count) in &status.losses.events_dropped {
         families.counter(DROPPED, &[("reason", reason)], *count);

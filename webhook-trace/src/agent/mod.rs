@@ -4,6 +4,7 @@ mod allowance;
 mod api;
 mod arming;
 mod datapaths;
+mod expiry;
 mod files;
 mod history;
 mod http;
@@ -126,11 +127,13 @@ pub async fn run(config: Config, kube: &KubeOptions) -> Result<()> {
     tracer.lock().start(client.is_some(), saved_index)?;
     let store = Store::new(state, saver);
     let watcher = client.map(|client| Watcher::start(client, config.conversion_webhooks));
-    let probe = probe::routes(tracer.clone(), config.probe);
+    let prober = probe::Prober::new(tracer.clone(), config.probe);
+    let probe = prober.routes();
     let (packets, arming) = arming::routes(tracer.clone(), taps);
     let routes = api::events(tracer.clone(), surveyor.clone());
     let result = tokio::select! {
         Err(error) = arming => Err(error),
+        never = prober.watch_expiries() => match never {},
         error = tasks::run(&tracer, watcher, &surveyor, &store, logger) => error,
         () = http::serve(events, routes.merge(probe).merge(packets)) => Ok(()),
         () = http::serve(metrics, api::metrics(tracer.clone())) => Ok(()),

@@ -4,9 +4,10 @@
 //! so whoever reaches the event API cannot make the agent dial anywhere else.
 
 use std::{
+    convert::Infallible,
     net::{IpAddr, SocketAddr},
     sync::{Arc, Mutex, PoisonError},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -24,22 +25,30 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 use serde::Deserialize;
-use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
+use tokio::{
+    io::AsyncWriteExt,
+    net::TcpStream,
+    time::{sleep, timeout},
+};
 use tokio_rustls::TlsConnector;
 
-use super::{allowance::Allowance, tracer::Shared};
-use crate::model::{Certificate, Destination, ServedChain};
+use super::{allowance::Allowance, expiry::Place, tracer::Shared};
+use crate::{
+    diagnose::facts::listeners::accepts,
+    model::{Certificate, Destination, ServedChain},
+};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(1500);
 const MOST_ENDPOINTS: usize = 8;
 const LONGEST_CHAIN: usize = 8;
 const INTERVAL: Duration = Duration::from_millis(250);
 const BURST: u32 = 32;
+const ROUND: Duration = Duration::from_secs(10);
 
 type Refusal = (StatusCode, String);
 
 #[derive(Clone)]
-struct Prober {
+pub(super) struct Prober {
     tracer: Shared,
     enabled: bool,
     handshakes: Allowance,
@@ -48,16 +57,6 @@ struct Prober {
 #[derive(Deserialize)]
 struct Parameters {
     backend: String,
-}
-
-pub(super) fn routes(tracer: Shared, enabled: bool) -> Router {
-    Router::new()
-        .route("/v1/certificates", post(certificates))
-        .with_state(Prober {
-            tracer,
-            enabled,
-            handshakes: Allowance::new(INTERVAL, BURST),
-        })
 }
 
 async fn certificates(
@@ -77,9 +76,9 @@ async fn certificates(
             "too many probes: try again in a few seconds\n".to_owned(),
         ));
     }
-    let chains = endpoints
-        .into_iter()
-        .map(async |endpoint| match served(endpoint, &name).await {
+    let backend = &parameters.backend;
+    let chains = endpoints.into_iter().map(async |endpoint| {
+        match prober.fetch(backend, endpoint, &name).await {
             Ok(chain) => ServedChain {
                 endpoint,
                 chain,
@@ -90,11 +89,82 @@ async fn certificates(
                 chain: Vec::new(),
                 error: Some(format!("{error:#}")),
             },
-        });
+        }
+    });
     Ok(Json(join_all(chains).await))
 }
 
 impl Prober {
+    pub(super) fn new(tracer: Shared, enabled: bool) -> Self {
+        let handshakes = Allowance::new(INTERVAL, BURST);
+        Self {
+            tracer,
+            enabled,
+            handshakes,
+        }
+    }
+
+    pub(super) fn routes(&self) -> Router {
+        let routes = Router::new().route("/v1/certificates", post(certificates));
+        routes.with_state(self.clone())
+    }
+
+    /// Keeps the expiries fresh, one handshake at a time.
+    pub(super) async fn watch_expiries(&self) -> Infallible {
+        if !self.enabled {
+            return std::future::pending().await;
+        }
+        loop {
+            sleep(ROUND).await;
+            let listening = self.listening();
+            let due = self.tracer.lock().expiries.due(listening, Instant::now());
+            for (backend, endpoint) in due {
+                if let Ok((name, allowed)) = self.targets(&backend)
+                    && allowed.contains(&endpoint)
+                {
+                    drop(self.fetch(&backend, endpoint, &name).await);
+                    sleep(INTERVAL).await;
+                }
+            }
+        }
+    }
+
+    /// The local endpoints where a handshake would be no refusal.
+    fn listening(&self) -> Vec<Place> {
+        let (tracer, mut places) = (self.tracer.lock(), Vec::new());
+        for watched in tracer.watchlist.backends() {
+            for known in watched
+                .endpoints()
+                .filter(|it| it.local && it.endpoint.ready)
+            {
+                let (address, mut listeners) =
+                    (known.endpoint.address, known.listeners.iter().flatten());
+                if listeners.any(|it| accepts(it, address)) {
+                    places.push((watched.identity.name.to_string(), address));
+                }
+            }
+        }
+        places
+    }
+
+    async fn fetch(
+        &self,
+        backend: &str,
+        endpoint: SocketAddr,
+        name: &str,
+    ) -> Result<Vec<Certificate>> {
+        let fetched = served(endpoint, name).await;
+        let (place, chain) = (
+            (backend.to_owned(), endpoint),
+            fetched.as_deref().unwrap_or_default(),
+        );
+        self.tracer
+            .lock()
+            .expiries
+            .note(place, chain, Instant::now());
+        fetched
+    }
+
     /// The name to ask for, and the addresses to ask.
     fn targets(&self, backend: &str) -> Result<(String, Vec<SocketAddr>), Refusal> {
         let tracer = self.tracer.lock();

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 use webhook_trace_common::record::ListenRecord;
 
 use super::{
+    expiry::Expiries,
     history::SharedHistory,
     listeners::{MOST_REMEMBERED, Pods},
     losses::MissTimes,
@@ -97,6 +98,7 @@ pub(super) struct Tracer {
     pub(super) unwatched: usize,
     pub(super) miss_times: MissTimes,
     pub(super) recent: Recent,
+    pub(super) expiries: Expiries,
 }
 
 impl Tracer {
@@ -129,6 +131,7 @@ impl Tracer {
             unwatched: 0,
             miss_times: MissTimes::default(),
             recent: Recent::default(),
+            expiries: Expiries::default(),
         }
     }
 

@@ -16,6 +16,7 @@ use crate::{
         Collector, Period, Question, Remote,
         agents::Agent,
         api::Unread,
+        objects::gap::Part,
         schedule::{self, MOST_AGENTS},
     },
 };
@@ -78,6 +79,18 @@ async fn narrate(collector: &Collector<Remote>) -> Infallible {
             );
             told = awaited;
         }
+    }
+}
+
+/// Fails unless every admission webhook is known, as an answer that lacks one would reassure wrongly.
+pub(super) fn ensure_definitions(collector: &Collector<Remote>) -> Result<()> {
+    if let Some(why) = collector.unreachable() {
+        bail!("{}", collector.describe(&why));
+    }
+    let mut gaps = collector.objects().gaps.into_iter();
+    match gaps.find(|it| matches!(it.part, Part::Mutating | Part::Validating)) {
+        Some(gap) => bail!("cannot read it all. {gap}"),
+        None => Ok(()),
     }
 }
 

@@ -3,7 +3,9 @@
 #[cfg(target_os = "linux")]
 mod agent;
 mod asking;
+mod audit;
 mod capture;
+mod chain;
 #[cfg(target_os = "linux")]
 mod check;
 mod denial;
@@ -56,6 +58,10 @@ enum Command {
     Events(events::Args),
     /// Write the packet headers of both ends to one pcapng file
     Capture(capture::Args),
+    /// Find what would break in an upgrade or a reboot, on a cluster or in manifests
+    Audit(audit::Args),
+    /// List the webhooks that a write would pass, and what they cost
+    Chain(chain::Args),
     /// Trace this node
     #[cfg(target_os = "linux")]
     Agent(agent::Args),
@@ -108,6 +114,8 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Why(args) => Box::pin(why::run(args, &cli.kube)).await,
         Command::Top(args) => Box::pin(top::run(args, &cli.kube)).await,
         Command::Wait(args) => Box::pin(wait::run(args, &cli.kube)).await,
+        Command::Audit(args) => Box::pin(audit::run(args, &cli.kube)).await,
+        Command::Chain(args) => Box::pin(chain::run(args, &cli.kube)).await,
         Command::Events(args) => events::run(args, &cli.kube).await,
         Command::Capture(args) => Box::pin(capture::run(args, &cli.kube)).await,
         #[cfg(target_os = "linux")]

@@ -2,7 +2,27 @@
 
 use std::io::{self, Write};
 
-use crate::text::escape;
+use crate::text::{escape, escape_json};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Format {
+    Text,
+    Json,
+    /// For pasting into an issue
+    Markdown,
+}
+
+pub(super) fn json(answer: &impl serde::Serialize) -> serde_json::Result<String> {
+    Ok(escape_json(&serde_json::to_string_pretty(answer)?) + "\n")
+}
+
+/// The exit code matters more than a reader who has left.
+pub(super) fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        printed => printed,
+    }
+}
 
 /// A line on standard error. The message may hold text from outside.
 pub(super) fn tell(level: &str, message: &str) {

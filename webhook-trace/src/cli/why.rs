@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsString,
-    io::{self, IsTerminal, Read, Write},
+    io::{self, IsTerminal, Read},
     path::PathBuf,
     process::ExitCode,
     time::Duration,
@@ -14,7 +14,7 @@ use super::{
     CANNOT_TELL, NO, WRONG_USAGE,
     asking::{Names, within},
     denial, duration,
-    output::tell,
+    output::{Format, json, print, tell},
     period::Times,
     wants_colour,
 };
@@ -30,7 +30,6 @@ use crate::{
     },
     model::Diagnosis,
     report::{Layout, markdown, text},
-    text::escape_json,
 };
 
 #[derive(clap::Args)]
@@ -59,14 +58,6 @@ pub(super) struct Args {
     from: Option<PathBuf>,
     #[command(flatten)]
     agents: AgentOptions,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    /// For pasting into an issue
-    Markdown,
 }
 
 pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
@@ -130,15 +121,9 @@ pub(super) async fn run(args: Args, kube: &KubeOptions) -> Result<ExitCode> {
         .transpose();
 
     let diagnosis = diagnose(&evidence);
-    let printed = io::stdout().write_all(render(&diagnosis, args.output, is_named)?.as_bytes());
+    let printed = print(&render(&diagnosis, args.output, is_named)?);
     saved?;
-    printed.or_else(|error| {
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })?;
+    printed?;
     Ok(exit_code(&diagnosis).into())
 }
 
@@ -181,7 +166,7 @@ fn read_error(argument: OsString) -> Result<Vec<u8>> {
 fn render(diagnosis: &Diagnosis, format: Format, is_named: bool) -> Result<String> {
     Ok(match format {
         Format::Text => text::render(&Layout::new(diagnosis, is_named), wants_colour()),
-        Format::Json => escape_json(&serde_json::to_string_pretty(diagnosis)?) + "\n",
+        Format::Json => json(diagnosis)?,
         Format::Markdown => markdown::render(&Layout::new(diagnosis, is_named)),
     })
 }

@@ -6,8 +6,10 @@
 //!
 //! A module imports only from those before it in that line.
 
+pub mod audit;
 mod blind_spots;
 mod case;
+pub mod chain;
 mod clues;
 mod endpoints;
 pub mod facts;

@@ -67,8 +67,12 @@ pub struct List {
 impl List {
     /// In one namespace, or in all.
     pub fn of<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Self {
+        Self::at(K::url_path(&(), namespace))
+    }
+
+    pub fn at(path: String) -> Self {
         Self {
-            path: K::url_path(&(), namespace),
+            path,
             parameters: ListParams::default().limit(PAGE),
             is_metadata_only: false,
         }

@@ -8,7 +8,9 @@ pub mod changes;
 pub mod clock;
 mod collector;
 mod counters;
+mod discovery;
 pub mod file;
+pub mod manifests;
 pub mod names;
 pub mod objects;
 pub mod pasted;
@@ -19,11 +21,12 @@ mod remote;
 pub mod schedule;
 mod sources;
 pub mod trails;
+pub mod writes;
 
 pub use self::{
     collector::{Collector, MOST_EVENTS, Which},
     period::{Period, When},
-    question::Question,
+    question::{Aim, Question},
     remote::Remote,
     sources::Sources,
 };

@@ -81,7 +81,9 @@ fn rewind(evidence: &mut Evidence, end: Timestamp) {
     for replica in &mut evidence.replicas {
         let all = &mut replica.latest.webhooks;
         all.retain(|_, it| it.failed() == 0 && it.codes.is_empty());
-        all.values_mut().for_each(|it| it.latency = None);
+        for counts in all.values_mut() {
+            counts.latency = None;
+        }
         (replica.earlier, replica.latest.time) = (None, end);
     }
     evidence.cluster.nodes_ready.clear();
@@ -222,7 +224,13 @@ mod tests {
 
     #[test]
     fn only_counts_without_a_failure_speak_of_the_past() {
-        let scene = |failed| Scene::new().ago(3700).answers().counted(5, failed);
+        let scene = |failed| {
+            Scene::new()
+                .ago(3700)
+                .answers()
+                .counted(5, failed)
+                .counted_for_a_day()
+        };
         as_of(scene(&[]), 3600).is("healthy");
         as_of(scene(&[(500, 1)]), 3600).is("unknown");
     }

@@ -21,6 +21,17 @@ pub struct Question {
     pub period: Period,
     /// Send the path probe, and fetch certificates whether or not one was rejected.
     pub probe: bool,
+    pub aim: Aim,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Aim {
+    #[default]
+    Diagnosis,
+    /// It needs every served certificate.
+    Audit,
+    /// It sends nothing to a webhook, and needs no conversion webhook.
+    Chain,
 }
 
 impl Question {
@@ -74,7 +85,10 @@ impl Question {
             let mut picked = self.picks(others).into_iter();
             !picked.any(|index| names::fit(name, others[index]) == Some(Fit::Exact))
         };
-        self.is_about_all() || self.errors.iter().any(may_be) || self.name.iter().any(is_open)
+        self.aim != Aim::Chain
+            && (self.is_about_all()
+                || self.errors.iter().any(may_be)
+                || self.name.iter().any(is_open))
     }
 
     /// What was looked for, if the question is narrow enough for its absence to be a mistake.

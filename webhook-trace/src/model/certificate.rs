@@ -37,6 +37,13 @@ impl Certificate {
         })
     }
 
+    /// Whether its server makes it anew, on a schedule that would otherwise look like an expiry.
+    pub fn renews_itself(&self) -> bool {
+        // cert-manager's own webhook serves one of 7 days, and Vault's injector one of 24 hours.
+        let issuers = ["CN=cert-manager-webhook-ca", "CN=Agent Inject CA"];
+        self.issuer != self.subject && issuers.contains(&self.issuer.as_str())
+    }
+
     pub fn is_valid_at(&self, time: Timestamp) -> bool {
         (self.not_before..=self.not_after).contains(&time)
     }

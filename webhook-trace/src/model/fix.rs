@@ -9,6 +9,8 @@ pub enum FixStep {
     Sentence(String),
     /// A whole shell command. It begins with `kubectl` or `webhook-trace`, as no sentence does.
     Command(String),
+    /// YAML for a chart, on one line.
+    Snippet(String),
     /// A row of a table for the network team.
     Opening(Opening),
     /// The sentence with which the fix ends, and what lets writes through meanwhile begins.
@@ -55,7 +57,10 @@ impl Opening {
 impl fmt::Display for FixStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Sentence(text) | Self::Command(text) | Self::WayOut(text) => f.write_str(text),
+            Self::Sentence(text)
+            | Self::Command(text)
+            | Self::Snippet(text)
+            | Self::WayOut(text) => f.write_str(text),
             Self::Opening(opening) => {
                 let [from, port, to] = opening.cells();
                 write!(f, "{port} from {from} to {to}")

@@ -6,6 +6,7 @@ mod arming;
 mod backend;
 mod calls;
 mod certificate;
+mod chain;
 mod change;
 mod datapath;
 mod event;
@@ -16,6 +17,7 @@ pub mod latency;
 mod names;
 mod objects;
 mod packet;
+mod risk;
 mod status;
 mod symptom;
 
@@ -24,6 +26,7 @@ pub use self::{
     backend::{Backend, DEFAULT_TIMEOUT_SECONDS, Destination, Endpoint, Webhook, is_named},
     calls::{CallCounts, Reading, Replica},
     certificate::{CaBundle, Certificate, ServedChain},
+    chain::{Call, Chain, Chains},
     change::{Change, ChangeKind},
     datapath::{Datapath, DatapathKind, TunnelDrops},
     event::{Caller, Detail, Event, EventEndpoint, EventLine, LatestWebhooks, SETTLING, Transfer},
@@ -38,11 +41,13 @@ pub use self::{
     fix::{FixStep, Opening},
     latency::Latency,
     names::{CallerKind, Outcome, OutcomeResult, Side, Stage, WebhookKind},
+    objects::Budget,
     objects::{
         Availability, ClusterFacts, Keeper, Labels, PodFacts, PolicyFacts, ProxySettings,
         ServiceFacts, ServiceLookup, Stuck, WebhookSpec,
     },
     packet::{LONGEST_ARMING, MOST_ARMED_BACKENDS, Packet, PacketLine, Point, TapReport},
+    risk::{Audit, Risk, Severity},
     status::{
         AgentStatus, Answers, BackendLoss, BackendStatus, Counts, EndpointStatus, Hook,
         IndexStatus, Listener, LossReason, Losses, OutcomeCount,

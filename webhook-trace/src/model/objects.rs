@@ -1,6 +1,7 @@
 //! The parts of API objects that a diagnosis needs.
 //!
-//! These are saved and shared, so they hold no annotation, argument or environment value.
+//! These are saved and shared, so they hold no annotation, argument or environment value. What only
+//! `audit` and `chain` need is not saved.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,7 +10,11 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::admissionregistration::v1::{MatchCondition, RuleWithOperations},
+    api::{
+        admissionregistration::v1::{MatchCondition, RuleWithOperations},
+        networking::v1::NetworkPolicyIngressRule,
+        policy::v1::PodDisruptionBudgetSpec,
+    },
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 use serde::{Deserialize, Serialize};
@@ -20,6 +25,10 @@ pub type Labels = BTreeMap<String, String>;
 
 /// One webhook, with what decides which requests must pass it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "they are independent settings"
+)]
 pub struct WebhookSpec {
     pub webhook: Webhook,
     /// Of its configuration.
@@ -41,6 +50,26 @@ pub struct WebhookSpec {
     /// Who would undo a patch of its configuration, the quickest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keepers: Vec<Keeper>,
+    /// Its place among the webhooks of its configuration.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub position: usize,
+    /// `reinvocationPolicy: IfNeeded`.
+    #[serde(skip)]
+    pub is_reinvoked: bool,
+    /// A managed platform installed it, and the user cannot change it.
+    #[serde(skip)]
+    pub is_platforms: bool,
+    /// The checks that its configuration's annotation mutes.
+    #[serde(skip)]
+    pub muted: Vec<String>,
+}
+
+#[expect(
+    clippy::trivially_copy_pass_by_ref,
+    reason = "serde passes a reference"
+)]
+fn is_first(position: &usize) -> bool {
+    *position == 0
 }
 
 /// What manages an object. Each has the name that the object's metadata gives it.
@@ -162,6 +191,12 @@ pub struct PodFacts {
     pub readiness_ports: Vec<u16>,
     /// Ports that its probes speak plain HTTP or gRPC to.
     pub plain_ports: Vec<u16>,
+    /// Of any kind, in any container.
+    #[serde(skip)]
+    pub has_readiness_probe: bool,
+    /// Set for a template in a manifest: how many pods are made from it.
+    #[serde(skip)]
+    pub replicas: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -169,6 +204,19 @@ pub struct PolicyFacts {
     pub name: String,
     pub pod_selector: LabelSelector,
     pub ingress: bool,
+    #[serde(skip)]
+    pub rules: Vec<NetworkPolicyIngressRule>,
+}
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    pub name: String,
+    /// Unset in a manifest that leaves it to the install.
+    pub namespace: Option<String>,
+    pub spec: PodDisruptionBudgetSpec,
+    /// How many pods it covers, where that is known.
+    pub pods: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -104,12 +104,13 @@ fn clues(finding: &Finding) -> impl Iterator<Item = String> {
     all.map(|clue| format!("{} ({})", clue.text, clue.basis))
 }
 
-fn fix(steps: &[FixStep]) -> Vec<String> {
+pub(super) fn fix(steps: &[FixStep]) -> Vec<String> {
     let ((fix, way_out), mut blocks) = (FixStep::split(steps), Vec::new());
     for (title, steps) in [("**Fix**", fix), ("**Way out**", way_out)] {
         blocks.extend((!steps.is_empty()).then(|| title.to_owned()));
         blocks.extend(pieces(steps).filter_map(|piece| match piece {
-            Piece::Step(FixStep::Command(command)) => Some(fenced(command)),
+            Piece::Step(FixStep::Command(command)) => Some(fenced("sh", command)),
+            Piece::Step(FixStep::Snippet(yaml)) => Some(fenced("yaml", yaml)),
             Piece::Step(sentence) => Some(plain(&sentence.to_string())),
             Piece::Table(rows) => table(Opening::HEADINGS, rows),
         }));
@@ -117,7 +118,10 @@ fn fix(steps: &[FixStep]) -> Vec<String> {
     blocks
 }
 
-fn section(title: &str, items: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
+pub(super) fn section(
+    title: &str,
+    items: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Option<String> {
     let items: Vec<_> = items
         .into_iter()
         .map(|item| format!("- {}", plain(item.as_ref())))
@@ -143,19 +147,19 @@ fn table<const N: usize>(
     })
 }
 
-fn fenced(command: &str) -> String {
+fn fenced(language: &str, command: &str) -> String {
     let longest = command
         .split(|character| character != '`')
         .map(str::len)
         .max()
         .unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}sh\n{}\n{fence}", escape(command))
+    format!("{fence}{language}\n{}\n{fence}", escape(command))
 }
 
 /// Text that stays text. GitHub makes links and mentions even of escaped characters, so words that
 /// could become one are set as code.
-fn plain(text: &str) -> String {
+pub(super) fn plain(text: &str) -> String {
     let word = |word: &str| {
         if word.contains(['@', '#']) || word.contains("://") || word.contains("www.") {
             return format!("`{}`", word.replace('`', "'").replace('|', "\\|"));

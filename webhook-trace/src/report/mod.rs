@@ -1,5 +1,7 @@
 //! Diagnoses and events, written out for people.
 
+pub mod audit;
+pub mod chain;
 pub mod event;
 mod layout;
 pub mod markdown;

@@ -11,9 +11,9 @@ use crate::{
     text::{escape, shorten},
 };
 
-const WIDTH: usize = 100;
+pub(super) const WIDTH: usize = 100;
 /// A backend's line is never wrapped, and is cut here.
-const WIDEST_ROW: usize = 132;
+pub(super) const WIDEST_ROW: usize = 132;
 const WIDEST_NAME: usize = 56;
 /// The columns that labels take.
 pub const LABEL: usize = 12;
@@ -62,14 +62,14 @@ pub fn body(backend: &BackendDiagnosis, width: usize) -> String {
     page.text
 }
 
-struct Page {
-    text: String,
+pub(super) struct Page {
+    pub text: String,
     colour: bool,
     width: usize,
 }
 
 impl Page {
-    fn new(width: usize, colour: bool) -> Self {
+    pub fn new(width: usize, colour: bool) -> Self {
         let text = String::new();
         Self {
             text,
@@ -78,13 +78,13 @@ impl Page {
         }
     }
 
-    fn paragraph(&mut self) {
+    pub fn paragraph(&mut self) {
         if !self.text.is_empty() {
             self.text.push('\n');
         }
     }
 
-    fn styled(&self, style: &str, text: &str) -> String {
+    pub fn styled(&self, style: &str, text: &str) -> String {
         if self.colour {
             format!("\x1b[{style}m{text}\x1b[0m")
         } else {
@@ -200,14 +200,14 @@ impl Page {
         self.section("Or else", alternatives(finding));
     }
 
-    fn fix(&mut self, steps: &[FixStep]) {
+    pub fn fix(&mut self, steps: &[FixStep]) {
         let (fix, way_out) = FixStep::split(steps);
         for (mut label, steps) in [("Fix", fix), ("Way out", way_out)] {
             for piece in pieces(steps) {
                 let label = std::mem::take(&mut label);
                 match piece {
                     // Never wrapped, so that it can be copied.
-                    Piece::Step(FixStep::Command(command)) => {
+                    Piece::Step(FixStep::Command(command) | FixStep::Snippet(command)) => {
                         self.line(label, &format!("  {}", escape(command)));
                     }
                     Piece::Step(sentence) => self.wrapped(label, "- ", &sentence.to_string()),
@@ -261,14 +261,14 @@ impl Page {
         }
     }
 
-    fn section(&mut self, label: &str, items: impl IntoIterator<Item = impl AsRef<str>>) {
+    pub fn section(&mut self, label: &str, items: impl IntoIterator<Item = impl AsRef<str>>) {
         for (index, item) in items.into_iter().enumerate() {
             self.wrapped(if index == 0 { label } else { "" }, "- ", item.as_ref());
         }
     }
 
     /// Escapes `text`, and breaks it between words.
-    fn wrapped(&mut self, mut label: &str, bullet: &str, text: &str) {
+    pub fn wrapped(&mut self, mut label: &str, bullet: &str, text: &str) {
         let indent = " ".repeat(bullet.chars().count());
         let options = textwrap::Options::new(self.width.saturating_sub(LABEL))
             .initial_indent(bullet)

@@ -32,6 +32,9 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
   - nonResourceURLs: [/metrics]
     verbs: [get]
 ---

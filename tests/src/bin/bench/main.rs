@@ -4,6 +4,7 @@
 #![expect(clippy::cast_precision_loss, reason = "counts become figures")]
 
 mod armed;
+mod audit;
 mod churn;
 mod client;
 mod crowd;
@@ -41,6 +42,7 @@ enum Part {
     Unrelated,
     Churn,
     Client,
+    Audit,
 }
 
 fn main() -> Result<()> {
@@ -69,6 +71,7 @@ fn main() -> Result<()> {
             Part::Unrelated => scale::unrelated(),
             Part::Churn => churn::run(),
             Part::Client => client::run(),
+            Part::Audit => audit::run(),
         }?;
     }
     Ok(())

@@ -14,6 +14,7 @@ use crate::cluster::errors::causes;
 pub struct Chosen {
     pub files: Vec<PathBuf>,
     pub context: String,
+    pub namespace: Option<String>,
     pub cluster: Cluster,
     pub user: AuthInfo,
 }
@@ -74,6 +75,7 @@ impl Chosen {
         Ok(Self {
             files,
             context: named.name.clone(),
+            namespace: context.namespace.filter(|it| !it.is_empty()),
             cluster,
             user,
         })

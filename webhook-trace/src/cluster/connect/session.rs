@@ -95,11 +95,12 @@ impl Session {
 
     pub fn into_client(self) -> Client {
         let is_plain = (self.chosen.iter()).any(|it| it.cluster.disable_compression == Some(true));
+        let namespace = self.chosen.as_ref().and_then(|it| it.namespace.clone());
         let session = Arc::new(self);
         let service = ServiceBuilder::new()
             .layer(DecompressionLayer::new().gzip(!is_plain))
             .service_fn(move |request| Box::pin(Arc::clone(&session).send(request)));
-        Client::new(service, "default")
+        Client::new(service, namespace.unwrap_or("default".to_owned()))
     }
 
     async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {

@@ -79,9 +79,12 @@ pub fn pace(facts: &Facts) -> Option<Pace> {
     let timeouts = facts.objects.specs.iter().map(|it| it.timeout_seconds);
     let limit = f64::from(timeouts.max().unwrap_or(facts.backend.timeout_seconds));
     let (typical, worst) = (latency.typical(), latency.worst().unwrap_or(limit));
-    let millis = |seconds: f64| (seconds * 1e4).round() / 10.0;
     Some(Pace {
         typical_ms: millis(typical),
         worst_ms: millis(worst.min(limit).max(typical)),
     })
+}
+
+pub fn millis(seconds: f64) -> f64 {
+    (seconds * 1e4).round() / 10.0
 }

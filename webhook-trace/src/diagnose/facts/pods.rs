@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{backend::Facts, timeline::shift};
 use crate::{
     admission::matcher::selects,
-    model::{ChangeKind, Endpoint, PodFacts},
+    model::{Budget, ChangeKind, Endpoint, PodFacts},
 };
 
 /// A pod that turned ready within this time may still be starting.
@@ -92,6 +92,15 @@ pub fn policies(facts: &Facts, pod: &PodFacts) -> Option<Vec<String>> {
         policy.ingress && !pod.host_network && selects(&policy.pod_selector, &pod.labels)
     });
     Some(policies.map(|policy| policy.name.clone()).collect())
+}
+
+pub fn covers(budget: &Budget, pod: &PodFacts) -> bool {
+    let selector = budget.spec.selector.as_ref();
+    budget
+        .namespace
+        .as_ref()
+        .is_none_or(|it| *it == pod.namespace)
+        && selector.is_some_and(|it| selects(it, &pod.labels))
 }
 
 /// Whether no pod is there to take a call.

@@ -45,8 +45,8 @@ pub enum DelayKind {
 }
 
 pub struct AddUp<'a> {
-    write: Write,
-    delays: Vec<Delay<'a>>,
+    pub write: Write,
+    pub delays: Vec<Delay<'a>>,
     is_certain: bool,
 }
 

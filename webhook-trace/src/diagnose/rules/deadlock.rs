@@ -87,7 +87,7 @@ fn urgency(facts: &Facts, repairs: &[Repair], purpose: Purpose) -> Urgency {
         Purpose::Network => {
             repairs.contains(&Repair::RestartNetwork) || (are_down && pods::may_lack_network(facts))
         }
-        Purpose::Repair => false,
+        Purpose::Dns | Purpose::Upgrade | Purpose::Repair => false,
     };
     let replaces_pods = |it: &Repair| matches!(it, Repair::RestartPods | Repair::EditWorkload);
     match purpose {
@@ -185,13 +185,7 @@ impl<'a> Deadlock<'a> {
                 .or_default()
                 .push(gated);
         }
-        let gated = list(by_purpose.keys().map(|purpose| match purpose {
-            Purpose::NewPods | Purpose::Readiness => "its own pods",
-            Purpose::Network => "the network plugin's pods",
-            Purpose::Nodes => "nodes",
-            Purpose::Leases => "leases",
-            Purpose::Repair => "its own repair",
-        }));
+        let gated = list(by_purpose.keys());
         let effect = if self.gated.iter().all(|it| it.spec.fails_open()) {
             format!(
                 "each wait up to {} s, even under failurePolicy Ignore",
@@ -324,7 +318,7 @@ fn link(purpose: Purpose, gated: &[&Gated]) -> Clue {
         Purpose::Leases => {
             "without leases nodes turn NotReady and controllers stop, so nothing restarts it"
         }
-        Purpose::Repair => "the fix has to write them",
+        Purpose::Dns | Purpose::Upgrade | Purpose::Repair => "the fix has to write them",
     };
     let text = format!("Writes of {resources}{place} must pass {webhooks}: {consequence}");
     if gated.iter().any(|it| it.is_certain) {

@@ -60,28 +60,33 @@ impl Slow {
         })
     }
 
+    pub fn summary(&self) -> String {
+        let to = self.webhook.as_ref().map(|name| format!(" to {name}"));
+        format!(
+            "Calls{} typically take {}, of a timeout of {} s. Each write that the webhook checks \
+             waits that long.",
+            to.unwrap_or_default(),
+            seconds(self.measured.latency.typical()),
+            self.timeout_seconds
+        )
+    }
+
     pub fn explain(&self, scope: &Scope) -> Explanation {
         let Measured { latency, source } = &self.measured;
-        let (typical, calls) = (seconds(latency.typical()), count(latency.count, "call"));
-        let to = self.webhook.as_ref().map(|name| format!(" to {name}"));
-        Explanation::new(format!(
-            "Calls{} typically take {typical}, of a timeout of {} s. Each write that the webhook \
-             checks waits that long.",
-            to.unwrap_or_default(),
-            self.timeout_seconds
-        ))
-        .observed([match source {
-            Source::WireLately => format!("The agents timed {calls} in the last five minutes"),
-            Source::Wire => format!("The agents timed {calls} since they began to watch"),
-            Source::CountersLately => format!("The API server timed {calls} just now"),
-            Source::Counters => format!("The API server timed {calls} since it started"),
-        }])
-        .inspect(
-            "See what the handler waits for: CPU throttling, a call back to the API server, an \
+        let calls = count(latency.count, "call");
+        Explanation::new(self.summary())
+            .observed([match source {
+                Source::WireLately => format!("The agents timed {calls} in the last five minutes"),
+                Source::Wire => format!("The agents timed {calls} since they began to watch"),
+                Source::CountersLately => format!("The API server timed {calls} just now"),
+                Source::Counters => format!("The API server timed {calls} since it started"),
+            }])
+            .inspect(
+                "See what the handler waits for: CPU throttling, a call back to the API server, an \
              outside service",
-            scope.logs(),
-        )
-        .advise("Narrow its rules and selectors, so that fewer writes wait for it.")
+                scope.logs(),
+            )
+            .advise("Narrow its rules and selectors, so that fewer writes wait for it.")
     }
 }
 

@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::diagnose::rules;
 
 /// A file imports only from its own layer and from those before it.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 21] = [
     "words",
     "requests",
     "facts",
@@ -27,6 +27,8 @@ const LAYERS: [&str; 19] = [
     "impact",
     "blind_spots",
     "shared_causes",
+    "audit",
+    "chain",
 ];
 
 /// By path within `diagnose`, such as `facts/wire`: the code, and its tests.
@@ -46,7 +48,7 @@ fn sources() -> BTreeMap<String, (String, String)> {
             );
         }
     }
-    sources.retain(|name: &String, _| !name.starts_with("tests") && !name.ends_with("mod"));
+    sources.retain(|name: &String, _| !name.contains("tests") && !name.ends_with("mod"));
     sources
 }
 

@@ -142,9 +142,5 @@ pub(super) fn nodes(facts: &BackendEvidence) -> impl Iterator<Item = (bool, &Str
 /// The labels of namespaces that these backends' selectors read.
 pub(super) fn selector_keys<'a>(all: &[&'a BackendEvidence]) -> impl Iterator<Item = &'a String> {
     let specs = all.iter().flat_map(|facts| &facts.specs);
-    specs.map(|it| &it.namespace_selector).flat_map(|selector| {
-        let expressions = selector.match_expressions.iter().flatten();
-        let labels = selector.match_labels.iter().flat_map(BTreeMap::keys);
-        labels.chain(expressions.map(|it| &it.key))
-    })
+    specs.flat_map(|it| crate::admission::matcher::keys(&it.namespace_selector))
 }

@@ -17,6 +17,26 @@ const NO_OPERATORS: [&str; 9] = [
     "go-http-client",
 ];
 
+/// By the marks of EKS, GKE, AKS, Gardener and OpenShift.
+pub fn is_platform(object: &ObjectMeta) -> bool {
+    let marks = [
+        "addonmanager.kubernetes.io/mode",
+        "components.gke.io/component-name",
+        "eks.amazonaws.com/component",
+        "include.release.openshift.io/self-managed-high-availability",
+        "kubernetes.azure.com/managedby",
+        "shoot.gardener.cloud/no-cleanup",
+    ];
+    let mut keys = object
+        .labels
+        .iter()
+        .chain(&object.annotations)
+        .flat_map(|it| it.keys());
+    let mut managers = object.managed_fields.iter().flatten();
+    keys.any(|key| marks.contains(&key.as_str()))
+        || managers.any(|it| matches!(it.manager.as_deref(), Some("eks" | "eks-internal")))
+}
+
 pub fn of(object: &ObjectMeta) -> Vec<Keeper> {
     let label = |key: &str| object.labels.as_ref()?.get(key).cloned();
     let note = |key: &str| object.annotations.as_ref()?.get(key).cloned();

@@ -3,6 +3,7 @@
 mod availability;
 pub mod gap;
 mod keepers;
+pub mod offline;
 mod reduce;
 pub mod services;
 pub mod specs;

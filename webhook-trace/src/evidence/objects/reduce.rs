@@ -7,12 +7,13 @@ use k8s_openapi::{
             Probe, Service,
         },
         networking::v1::NetworkPolicy,
+        policy::v1::PodDisruptionBudget,
     },
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
 
-use crate::model::{PodFacts, PolicyFacts, ProxySettings, ServiceFacts};
+use crate::model::{Budget, PodFacts, PolicyFacts, ProxySettings, ServiceFacts};
 
 pub fn service(service: &Service, endpoints_known: bool) -> ServiceFacts {
     let spec = service.spec.clone().unwrap_or_default();
@@ -48,6 +49,17 @@ pub fn policy(policy: &NetworkPolicy) -> PolicyFacts {
         ingress: spec
             .policy_types
             .is_none_or(|types| types.iter().any(|kind| kind == "Ingress")),
+        rules: spec.ingress.unwrap_or_default(),
+    }
+}
+
+pub fn budget(budget: &PodDisruptionBudget) -> Budget {
+    let pods = budget.status.as_ref().map(|it| it.expected_pods);
+    Budget {
+        name: budget.name_any(),
+        namespace: budget.namespace(),
+        spec: budget.spec.clone().unwrap_or_default(),
+        pods: pods.and_then(|it| it.try_into().ok()).filter(|it| *it > 0),
     }
 }
 
@@ -101,6 +113,8 @@ pub fn pod(pod: &Pod) -> PodFacts {
         ports: ports.collect(),
         readiness_ports: containers().filter_map(readiness).collect(),
         plain_ports: containers().flat_map(plain_ports).collect(),
+        has_readiness_probe: containers().any(|it| it.readiness_probe.is_some()),
+        replicas: None,
     }
 }
 

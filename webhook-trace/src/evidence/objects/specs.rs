@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use k8s_openapi::{
     ByteString,
     api::admissionregistration::v1::{
-        MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+        MutatingWebhook, MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::{
         CustomResourceConversion, CustomResourceDefinition,
@@ -15,6 +15,7 @@ use k8s_openapi::{
 };
 use kube::Resource;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
     cluster::{
@@ -31,6 +32,8 @@ pub const SMALL_KINDS: [WebhookKind; 3] = [
     WebhookKind::Validating,
     WebhookKind::ApiService,
 ];
+/// The annotation that lists the checks of `audit` to leave out.
+const MUTE: &str = "webhook-trace/skip";
 /// One CRD can take a megabyte.
 const CRDS_ON_A_PAGE: u32 = 20;
 
@@ -47,17 +50,16 @@ fn bundle(pem: Option<&ByteString>) -> CaBundle {
 }
 
 macro_rules! admission {
-    ($configuration:ty) => {
+    ($configuration:ty, $is_reinvoked:expr) => {
         impl Defines for $configuration {
             fn describe(&self, spec: &mut WebhookSpec) {
-                let Some(webhook) = self
-                    .webhooks
-                    .iter()
-                    .flatten()
-                    .find(|webhook| webhook.name == spec.webhook.name)
+                let mut all = self.webhooks.iter().flatten().enumerate();
+                let Some((position, webhook)) = all.find(|it| it.1.name == spec.webhook.name)
                 else {
                     return;
                 };
+                spec.position = position;
+                spec.is_reinvoked = $is_reinvoked(webhook);
                 let config = &webhook.client_config;
                 // A URL's path may be a secret, as with hosted services, so only a Service's is kept.
                 spec.path = config
@@ -76,8 +78,12 @@ macro_rules! admission {
     };
 }
 
-admission!(MutatingWebhookConfiguration);
-admission!(ValidatingWebhookConfiguration);
+admission!(MutatingWebhookConfiguration, is_reinvoked);
+admission!(ValidatingWebhookConfiguration, |_| false);
+
+fn is_reinvoked(webhook: &MutatingWebhook) -> bool {
+    webhook.reinvocation_policy.as_deref() == Some("IfNeeded")
+}
 
 impl Defines for APIService {
     fn describe(&self, spec: &mut WebhookSpec) {
@@ -147,6 +153,25 @@ pub async fn read(
     Ok(objects?.into_iter().flatten().collect())
 }
 
+/// From a manifest.
+pub fn parse(kind: &WebhookKind, object: &Value) -> serde_json::Result<Vec<Defined>> {
+    Ok(match kind {
+        WebhookKind::Mutating => of(&MutatingWebhookConfiguration::deserialize(object)?),
+        WebhookKind::Validating => of(&ValidatingWebhookConfiguration::deserialize(object)?),
+        WebhookKind::ApiService => of(&APIService::deserialize(object)?),
+        _ => of_definition(&Definition::deserialize(object)?),
+    })
+}
+
+fn muted(object: &ObjectMeta) -> Vec<String> {
+    let listed = object.annotations.iter().filter_map(|all| all.get(MUTE));
+    let names = listed.flat_map(|text| text.split([',', ' ', '\n']));
+    names
+        .filter(|it| !it.is_empty())
+        .map(str::to_owned)
+        .collect()
+}
+
 pub fn of<K: Defines>(object: &K) -> Vec<Defined> {
     let specs = object.references().into_iter().map(|reference| {
         let mut spec = WebhookSpec {
@@ -163,6 +188,10 @@ pub fn of<K: Defines>(object: &K) -> Vec<Defined> {
             exact_versions: false,
             availability: None,
             keepers: Vec::new(),
+            position: 0,
+            is_reinvoked: false,
+            is_platforms: super::keepers::is_platform(object.meta()),
+            muted: muted(object.meta()),
         };
         object.describe(&mut spec);
         (reference, spec)

@@ -7,6 +7,7 @@ use k8s_openapi::api::{
     core::v1::{Namespace, Node, Pod},
     discovery::v1::EndpointSlice,
     networking::v1::NetworkPolicy,
+    policy::v1::PodDisruptionBudget,
 };
 
 use super::{
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::{
     evidence::api::{Api, List, Metadata, Unread},
-    model::{ClusterFacts, Labels, PodFacts, PolicyFacts},
+    model::{Budget, ClusterFacts, Labels, PodFacts, PolicyFacts},
 };
 
 const MOST_NAMESPACES: u32 = 2000;
@@ -67,6 +68,11 @@ pub async fn network_pods(api: &Api) -> Vec<PodFacts> {
 
 pub async fn policies(api: &Api, namespace: &str) -> Result<Vec<PolicyFacts>, Unread> {
     api.list(List::of::<NetworkPolicy>(Some(namespace)), reduce::policy)
+        .await
+}
+
+pub async fn budgets(api: &Api) -> Result<Vec<Budget>, Unread> {
+    api.list(List::of::<PodDisruptionBudget>(None), reduce::budget)
         .await
 }
 

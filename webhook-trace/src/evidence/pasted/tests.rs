@@ -161,7 +161,7 @@ fn with_no_cluster_every_sentence_is_whole() {
                     .is_some();
                 let end = if has_command { ':' } else { '.' };
                 match step {
-                    FixStep::Opening(_) => {}
+                    FixStep::Opening(_) | FixStep::Snippet(_) => {}
                     FixStep::Sentence(it) | FixStep::WayOut(it) => {
                         assert!(it.ends_with(end) && !broken.is_match(it), "{shown}");
                     }

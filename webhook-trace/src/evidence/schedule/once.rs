@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{arming::arm_if_unanswered, needs};
 use crate::{
     diagnose::diagnose,
-    evidence::{Collector, Sources, Which, objects::specs::SMALL_KINDS, path_probe},
+    evidence::{Aim, Collector, Sources, Which, objects::specs::SMALL_KINDS, path_probe},
     model::WebhookKind,
 };
 
@@ -32,6 +32,9 @@ pub async fn once<S: Sources>(collector: &Collector<S>) {
     );
     if collector.has_unread_backends() || collector.picked() != looked_at {
         look(collector, settled, looked_at.is_empty().then_some(counted)).await;
+    }
+    if collector.question.aim != Aim::Diagnosis {
+        return;
     }
     let (evidence, now) = (collector.snapshot(), || std::future::ready(Instant::now()));
     let diagnosis = diagnose(&evidence);
@@ -138,7 +141,11 @@ async fn look<S: Sources>(
         read_agents(collector, last_word.clone()).await;
         let_probes_settle(collector).await;
         let evidence = collector.snapshot();
-        let mut wanted = needs::certificates(&evidence, !probes);
+        let mut wanted = match collector.question.aim {
+            Aim::Diagnosis => needs::certificates(&evidence, !probes),
+            Aim::Audit => Vec::from_iter(collector.picked()),
+            Aim::Chain => Vec::new(),
+        };
         // A pod that left the probe unanswered would leave the agent waiting too.
         let reached = evidence
             .backends
