@@ -29,7 +29,7 @@ pub fn tests() -> Vec<Test> {
     );
     // It must be armed within seconds, so it keeps away from those that start agents.
     tests.extend(
-        tests!(on(Mode::Aggregator, Pace::Arming): a_request_on_an_open_connection_is_followed_too),
+        tests!(on(Mode::DualStack, Pace::Arming): a_request_on_an_open_connection_is_followed_too),
     );
     for mode in [Mode::Iptables, Mode::Vxlan] {
         for fault in [Fault::RoutedIntoTun, Fault::NetworkDrops] {

@@ -76,12 +76,9 @@ impl Default for Period {
 /// Keeps what has a time, and what is known not to have changed since `end`.
 fn rewind(evidence: &mut Evidence, end: Timestamp) {
     (evidence.time, evidence.is_past) = (end, true);
-    // Counts have no times. Only a webhook that has never failed is known not to have failed then.
     evidence.replicas.retain(|it| it.started < end);
     for replica in &mut evidence.replicas {
-        let all = &mut replica.latest.webhooks;
-        all.retain(|_, it| it.failed() == 0 && it.codes.is_empty());
-        for counts in all.values_mut() {
+        for counts in replica.latest.webhooks.values_mut() {
             counts.latency = None;
         }
         (replica.earlier, replica.latest.time) = (None, end);

@@ -10,8 +10,16 @@ type Spot = (Point, Option<String>);
 
 pub struct Trails {
     pub node: ArmedNode,
-    /// Where each trail's packets enter the node. They are counted only there.
-    entrances: Vec<Option<Spot>>,
+    /// One for each trail.
+    notes: Vec<Notes>,
+}
+
+#[derive(Default)]
+struct Notes {
+    /// Where its packets enter the node. They are counted only there.
+    entrance: Option<Spot>,
+    /// The webhook's socket is in view, and so would show a packet that it takes.
+    has_socket: bool,
 }
 
 impl Trails {
@@ -23,8 +31,8 @@ impl Trails {
             is_partial: false,
             trails: Vec::new(),
         };
-        let entrances = Vec::new();
-        Self { node, entrances }
+        let notes = Vec::new();
+        Self { node, notes }
     }
 
     pub fn read(&mut self, line: &PacketLine) {
@@ -39,8 +47,18 @@ impl Trails {
             self.node.is_partial = true;
             return;
         };
-        let (trail, entrance) = (&mut self.node.trails[index], &mut self.entrances[index]);
+        let (trail, notes) = (&mut self.node.trails[index], &mut self.notes[index]);
         trail.connection = trail.connection.take().or(packet.connection.clone());
+        notes.has_socket |= packet.from == Side::Webhook && packet.point == Point::SocketOut;
+        // A keep-alive, or an earlier response that is sent again, answers nothing.
+        let is_stale = packet.ack.is_some_and(|ack| match notes.entrance {
+            Some(_) => ack.wrapping_sub(trail.seq).cast_signed() <= 0,
+            None => notes.has_socket,
+        });
+        if packet.from == Side::Webhook && packet.point != Point::Drop && is_stale {
+            return;
+        }
+        let entrance = &mut notes.entrance;
         let is_under_way = matches!(packet.point, Point::SocketOut | Point::Device);
         if packet.from != Side::Caller || !is_under_way {
             trail.was_handled = true;
@@ -77,8 +95,8 @@ impl Trails {
     }
 
     fn begin(&mut self, packet: &Packet) -> Option<usize> {
-        let index = Some(self.entrances.len()).filter(|len| *len < MOST_TRAILS)?;
-        self.entrances.push(None);
+        let index = Some(self.notes.len()).filter(|len| *len < MOST_TRAILS)?;
+        self.notes.push(Notes::default());
         self.node.trails.push(Trail {
             caller: packet.caller,
             webhook: packet.webhook,
@@ -151,6 +169,35 @@ pub mod tests {
             data("socket_in", "10.1.0.1:5", Some("00000001")),
         ];
         assert!(matches!(&trails(packets).trails[..], [it] if it.was_handled));
+    }
+
+    #[test]
+    fn only_a_packet_that_acknowledges_the_request_answers_it() {
+        let request = || Packet {
+            is_syn: false,
+            has_payload: true,
+            ..syn("eth0")
+        };
+        let reply = |at, ack| Packet {
+            from: Side::Webhook,
+            ack: Some(ack),
+            ..syn(at)
+        };
+        for (packets, is_handled) in [
+            (
+                [reply("socket_out", 7), reply("veth1", 7), request()],
+                false,
+            ),
+            (
+                [request(), reply("socket_out", 7), reply("veth1", 7)],
+                false,
+            ),
+            ([request(), request(), reply("veth1", 8)], true),
+            // A sandbox has no socket to be seen, and its next reply may go unreported.
+            ([reply("veth1", 7), request(), request()], true),
+        ] {
+            assert_eq!(trails(packets).trails[0].was_handled, is_handled);
+        }
     }
 
     #[test]

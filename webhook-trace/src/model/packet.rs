@@ -53,6 +53,8 @@ pub struct Packet {
     /// As in events. Only a SYN or a socket tells it.
     pub connection: Option<String>,
     pub seq: u32,
+    /// What it acknowledges, unless it opens or closes the connection.
+    pub ack: Option<u32>,
     pub is_syn: bool,
     pub has_payload: bool,
     /// The tunnel around it, and the address that the tunnel's packet came from.

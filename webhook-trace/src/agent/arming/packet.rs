@@ -62,6 +62,7 @@ pub(super) fn describe(
         pod: label.pod.clone(),
         connection: (record.connection != 0).then(|| format!("{:08x}", record.connection)),
         seq: segment.seq,
+        ack: (!segment.has(Segment::SYN | Segment::FIN | Segment::RST)).then_some(segment.ack),
         is_syn: segment.is_syn(),
         has_payload: record.length > segment.payload_at,
         tunnel: tunnel_kind(record.tunnel).map(|kind| (kind, outer.source.ip_addr())),

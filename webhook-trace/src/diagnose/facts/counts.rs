@@ -74,6 +74,7 @@ impl Tally {
 pub fn is_timing_out(evidence: &Evidence, spec: &WebhookSpec) -> bool {
     let tally = |reading: &Reading| reading.of(&spec.webhook).map(|it| Tally::of(it, spec));
     !spec.shares_name
+        && !evidence.is_past
         && evidence.replicas.iter().any(|replica| {
             let latest = tally(&replica.latest).unwrap_or_default();
             let earlier = replica
@@ -185,6 +186,10 @@ impl Counts {
             }
         }
 
+        // Counts have no times. Only a backend that has never failed is known not to have failed then.
+        if evidence.is_past && (total.failed > 0 || total.http_errors() > 0) {
+            return None;
+        }
         // Counters outlive a configuration. More good calls than the agents saw betray an earlier one.
         let started = failures_since.unwrap_or(oldest);
         let created = created.filter(|&created| created > started && worked_earlier <= answered);
