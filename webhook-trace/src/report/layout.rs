@@ -102,7 +102,14 @@ fn remark(backend: &BackendDiagnosis) -> String {
         return backend.latency.map(pace).unwrap_or_default();
     };
     let more = match finding.outages.last() {
-        _ if !backend.blocks.is_empty() => format!("blocks {}", list(&backend.blocks)),
+        _ if !backend.blocks.is_empty() => {
+            let some = if backend.status == Status::Degraded {
+                "some "
+            } else {
+                ""
+            };
+            format!("blocks {some}{}", list(&backend.blocks))
+        }
         _ if backend.status.is_failing() && fails_open(backend) => "fails open".to_owned(),
         _ if backend.status.is_failing() => return finding.cause.to_string(),
         Some(last) => outage(last),

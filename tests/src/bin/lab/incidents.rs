@@ -62,10 +62,12 @@ pub fn stage(watch: impl FnOnce(&Desk) -> Result<()>) -> Result<()> {
     let cast = CAST.map(|(name, scenario, story)| {
         println!("  {name:15} {story}");
         let mut setup = catalog::named(scenario)?.setup;
-        match name {
-            "istio" => setup.pods[0].port = 15017,
-            "vault" => setup.pods[0].port = 8080,
-            _ => {}
+        // Beside the host-network pod of the report, two on the pod network.
+        if let Some((_, port)) = [("istio", 15017), ("vault", 8080)]
+            .iter()
+            .find(|it| it.0 == name)
+        {
+            (setup.pods[0].port, setup.pods[0].host_network) = (*port, false);
         }
         install(&lab, &agents, name, &setup)
     });
