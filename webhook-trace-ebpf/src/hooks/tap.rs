@@ -214,10 +214,6 @@ fn connection(tapped: &Tapped) -> u32 {
 }
 
 #[inline(never)]
-#[expect(
-    clippy::trivially_copy_pass_by_ref,
-    reason = "by value it takes two of eBPF's five arguments"
-)]
 fn record(tapped: &Tapped, armed: &Armed) {
     let novelty = novelty(tapped, armed.epoch);
     if novelty == Novelty::Routine && armed.wants_all == 0 {
