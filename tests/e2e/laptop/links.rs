@@ -95,12 +95,12 @@ fn ctrl_c_answers_with_what_there_is(cluster: &Cluster) -> Result<()> {
     std::thread::sleep(Duration::from_secs(5));
     terminal.press("\x03")?;
     ensure_eq!(terminal.finish()?.code(), Some(1));
-    let screen = terminal.text();
-    ensure!(
-        screen.contains("interrupted") && screen.contains("not_listening"),
-        "{screen}"
-    );
-    Ok(())
+    // Its last lines may still be on their way to the screen.
+    wait::until("the answer", || {
+        let screen = terminal.text();
+        Ok(screen.contains("interrupted") && screen.contains("not_listening"))
+    })
+    .map_err(|error| error.context(terminal.text()))
 }
 
 fn top_ends_when_its_terminal_closes(cluster: &Cluster) -> Result<()> {

@@ -54,7 +54,10 @@ pub fn expect(
 pub fn expect_silence(agent: &Agent, backend: &str, side: Side) -> Result<()> {
     let (counted, events) = read(&[agent], backend, side)?;
     let labels = [("backend", backend), ("side", side.name())];
-    let attempts = agent.metrics()?.count("connection_attempts_total", &labels);
+    let attempts = agent
+        .metrics()?
+        .count("connection_attempts_total", &labels)
+        .saturating_sub(own_handshakes(agent, backend, side)?.len() as u64);
     ensure!(
         counted.is_empty() && events.is_empty() && attempts == 0,
         "{} is not on the {} side of {backend}, yet has {attempts} attempts, {counted:?} and \
@@ -84,6 +87,21 @@ pub fn only<'a>(events: &'a [Event], outcome: &str) -> Result<&'a Event> {
 
 type Counts = BTreeMap<String, u64>;
 
+/// An agent reads the certificate of a pod that has listened for a minute, and traces that as well.
+fn own_handshakes(agent: &Agent, backend: &str, side: Side) -> Result<Vec<Event>> {
+    let mut events = agent.events_where(|e| e.backend == backend)?;
+    let is_own = |e: &&Event| {
+        e.caller.kind == "other" && e.caller.process.as_deref() == Some("webhook-trace")
+    };
+    let own: Vec<_> = events
+        .iter()
+        .filter(is_own)
+        .map(|e| e.connection.clone())
+        .collect();
+    events.retain(|e| e.side == side.name() && own.contains(&e.connection));
+    Ok(events)
+}
+
 fn read(agents: &[&Agent], backend: &str, side: Side) -> Result<(Counts, Vec<Event>)> {
     let (mut counted, mut events) = (Counts::new(), Vec::new());
     for agent in agents {
@@ -93,8 +111,16 @@ fn read(agents: &[&Agent], backend: &str, side: Side) -> Result<(Counts, Vec<Eve
         {
             *counted.entry(outcome).or_default() += count;
         }
-        events.extend(agent.events_where(|e| e.backend == backend && e.side == side.name())?);
+        let mut all = agent.events_where(|e| e.backend == backend && e.side == side.name())?;
+        for own in own_handshakes(agent, backend, side)? {
+            all.retain(|event| event.connection != own.connection);
+            counted
+                .entry(own.outcome)
+                .and_modify(|count| *count = count.saturating_sub(1));
+        }
+        events.extend(all);
     }
+    counted.retain(|_, count| *count > 0);
     Ok((counted, events))
 }
 

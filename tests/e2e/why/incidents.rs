@@ -197,7 +197,8 @@ fn security_group(cluster: &Cluster) -> Result<()> {
             )?
             .says("fix", &[&rule, "from 10.10.1.2 to 10.10.2.2"])?;
     }
-    answers[0].says("evidence", &["SYNs left cp, and none reached worker1"])?;
+    // Whether a SYN was repeated while the interface was watched decides how that is worded.
+    answers[0].says("evidence", &[" left cp, and no", "worker1"])?;
     answers[1].says(
         "evidence",
         &["all at the timeout, since the configuration was created"],
