@@ -11,7 +11,7 @@ use webhook_trace_lab::cluster::NodeId;
 use webhook_trace_lab::scenario::{Installed, Scenario, catalog};
 use webhook_trace_lab::wait;
 
-use crate::support::{Cluster, Pace, Side, Test, expect, expect_silence};
+use crate::support::{Cluster, Pace, Side, Test, attempts_at, expect, expect_silence};
 
 /// Time for a sweep to notice a deadline, and for its event to be printed.
 const GRACE: Duration = Duration::from_millis(1500);
@@ -81,10 +81,9 @@ fn verify_side(
         expect_silence(agent, backend, side)?;
     }
 
-    let labels = [("backend", backend), ("side", side.name())];
     let mut attempts = 0;
     for agent in involved {
-        attempts += agent.metrics()?.count("connection_attempts_total", &labels);
+        attempts += attempts_at(agent, backend, side)?;
         let foreign =
             agent.events_where(|e| e.backend == backend && e.node != agent.node.name())?;
         ensure!(

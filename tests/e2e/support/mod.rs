@@ -16,7 +16,7 @@ pub use harness::{Pace, Test, run};
 pub use lanes::Lanes;
 pub use lone_node::LoneNode;
 pub use mute::Mute;
-pub use observe::{Side, expect, expect_silence, only, settle};
+pub use observe::{Side, attempts_at, expect, expect_silence, only, settle};
 pub use state::{STATE, wait_until_saved};
 
 /// Fails the test with both values unless they are equal.

@@ -53,11 +53,7 @@ pub fn expect(
 /// Fails if `agent` has counted or printed anything for `backend` on `side`.
 pub fn expect_silence(agent: &Agent, backend: &str, side: Side) -> Result<()> {
     let (counted, events) = read(&[agent], backend, side)?;
-    let labels = [("backend", backend), ("side", side.name())];
-    let attempts = agent
-        .metrics()?
-        .count("connection_attempts_total", &labels)
-        .saturating_sub(own_handshakes(agent, backend, side)?.len() as u64);
+    let attempts = attempts_at(agent, backend, side)?;
     ensure!(
         counted.is_empty() && events.is_empty() && attempts == 0,
         "{} is not on the {} side of {backend}, yet has {attempts} attempts, {counted:?} and \
@@ -66,6 +62,13 @@ pub fn expect_silence(agent: &Agent, backend: &str, side: Side) -> Result<()> {
         side.name()
     );
     Ok(())
+}
+
+/// The connections that `agent` has counted, apart from its own.
+pub fn attempts_at(agent: &Agent, backend: &str, side: Side) -> Result<u64> {
+    let labels = [("backend", backend), ("side", side.name())];
+    let all = agent.metrics()?.count("connection_attempts_total", &labels);
+    Ok(all.saturating_sub(own_handshakes(agent, backend, side)?.len() as u64))
 }
 
 /// Lets the lab's default timeout pass, after which no wrong outcome of an earlier call can come.
