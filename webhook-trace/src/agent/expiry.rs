@@ -45,7 +45,7 @@ impl Expiries {
         let links = chain
             .iter()
             .enumerate()
-            .filter(|(depth, it)| *depth == 0 || it.issuer != it.subject);
+            .filter(|(depth, it)| *depth == 0 || !it.is_self_issued());
         let expiries = links.map(|(_, it)| Expiry {
             time: it.not_after,
             renews_itself: it.renews_itself(),

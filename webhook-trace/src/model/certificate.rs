@@ -41,7 +41,11 @@ impl Certificate {
     pub fn renews_itself(&self) -> bool {
         // cert-manager's own webhook serves one of 7 days, and Vault's injector one of 24 hours.
         let issuers = ["CN=cert-manager-webhook-ca", "CN=Agent Inject CA"];
-        self.issuer != self.subject && issuers.contains(&self.issuer.as_str())
+        !self.is_self_issued() && issuers.contains(&self.issuer.as_str())
+    }
+
+    pub fn is_self_issued(&self) -> bool {
+        self.issuer == self.subject
     }
 
     pub fn is_valid_at(&self, time: Timestamp) -> bool {

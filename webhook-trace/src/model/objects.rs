@@ -199,6 +199,16 @@ pub struct PodFacts {
     pub replicas: Option<u32>,
 }
 
+impl PodFacts {
+    /// It will not serve again.
+    pub fn is_ending(&self) -> bool {
+        matches!(
+            self.trouble.as_deref(),
+            Some("Terminating" | "Failed" | "Succeeded")
+        )
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PolicyFacts {
     pub name: String,

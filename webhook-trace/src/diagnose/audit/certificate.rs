@@ -57,7 +57,7 @@ pub fn expiring(subject: &Subject) -> Option<Found> {
     // Go takes a root from the bundle, and not from what is served.
     let links = served
         .iter()
-        .filter(|it| it.issuer != it.subject || served.first() == Some(it));
+        .filter(|it| !it.is_self_issued() || served.first() == Some(it));
     let all = roots.chain(links.map(|it| (*it, None)));
     let due = all.filter(|(it, _)| left(it) < if it.renews_itself() { OVERDUE } else { NEAR });
     let (certificate, bundle) = due.min_by_key(|(it, _)| it.not_after)?;

@@ -74,10 +74,7 @@ impl<'a> Subject<'a> {
         let others = Applications::of(facts).filter(|it| !it.webhook.is_empty());
         let others: Vec<_> = others.into_iter().flat_map(|it| it.others).collect();
         let pods = facts.pods().iter().filter(|pod| {
-            !matches!(
-                pod.trouble.as_deref(),
-                Some("Terminating" | "Failed" | "Succeeded")
-            ) && !others.iter().any(|(_, other)| other.name == pod.name)
+            !pod.is_ending() && !others.iter().any(|(_, other)| other.name == pod.name)
         });
         let mut pods: Vec<_> = pods.collect();
         // A pod that lacks the named port gets no calls.

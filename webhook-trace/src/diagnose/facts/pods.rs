@@ -51,12 +51,7 @@ pub fn is_node_down(facts: &Facts, node: Option<&String>) -> bool {
 pub fn has_live_pod(facts: &Facts) -> Option<bool> {
     let mut pods = facts.objects.pods.as_ref()?.iter();
     Some(pods.any(|pod| {
-        pod.node.is_some()
-            && !is_node_down(facts, pod.node.as_ref())
-            && !matches!(
-                pod.trouble.as_deref(),
-                Some("Terminating" | "Failed" | "Succeeded")
-            )
+        pod.node.is_some() && !is_node_down(facts, pod.node.as_ref()) && !pod.is_ending()
     }))
 }
 
