@@ -45,11 +45,12 @@ impl Address {
         mix(hash, self.port as u64)
     }
 
-    /// Cheaper than a hash, for where a rare collision does no harm.
+    /// One word to hash. For IPv4 it costs nothing, and no two addresses share one.
     #[inline(always)]
     pub const fn folded(&self) -> u64 {
         let [a, b, c, d] = self.ip;
-        (self.port as u64) << 32 | (a ^ b ^ c ^ d) as u64
+        let network = mix(mix(0, (a as u64) << 32 | b as u64), c as u64);
+        network ^ ((self.port as u64) << 32 | d as u64)
     }
 
     pub fn ip_addr(self) -> IpAddr {
@@ -98,6 +99,17 @@ mod tests {
         }
         assert_eq!(address("10.0.0.1:1"), Address::v4(0x0a00_0001, 1));
         assert_eq!(Address::default().to_socket_addr(), None);
+    }
+
+    #[test]
+    fn pods_of_neighbouring_subnets_fold_differently() {
+        let pods = (0..64).flat_map(|node| (0..64).map(move |pod| [0xfd00_0010, node, 0, pod]));
+        let mut words: [_; 64 * 64] = core::array::from_fn(|_| 0);
+        for (word, ip) in words.iter_mut().zip(pods) {
+            *word = Address::v6(ip, 9443).folded();
+        }
+        words.sort_unstable();
+        assert!(words.windows(2).all(|pair| pair[0] != pair[1]));
     }
 
     #[test]

@@ -65,7 +65,6 @@ pub struct Offsets {
     pub conntrack_original_port: u32,
     pub dst_dev: u32,
     pub dev_name: u32,
-    pub dev_index: u32,
     pub dev_net: u32,
     pub dev_flags: u32,
     pub dev_link_ops: u32,
@@ -75,8 +74,6 @@ pub struct Offsets {
     pub net_inode: u32,
     pub task_leader: u32,
     pub task_name: u32,
-    /// Keeps [`Settings`] free of padding.
-    pub unused: u32,
 }
 
 /// How many drop reasons get a class.

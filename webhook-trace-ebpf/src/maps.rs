@@ -18,7 +18,7 @@ use webhook_trace_common::{
     record::SMALL_RING_BYTES,
     refusals::{self, Bucket},
     settings::{DROP_REASONS, DropClass, Settings},
-    tap::{Armed, Arming, Budget, Progress},
+    tap::{self, Armed, Budget, Progress},
     target::{Slot, Target},
     tunnel::SealedDrops,
 };
@@ -118,13 +118,13 @@ pub static WAKES: RingBuf = RingBuf::with_byte_size(1 << 12, 0);
 
 // Of the taps.
 
+/// Zero while nothing is armed. It changes with the clients and the armed addresses.
 #[map]
-pub static ARMING: Array<Arming> = Array::with_max_entries(1, 0);
+pub static TAP_EPOCH: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 pub static ARMED: HashMap<Address, Armed> = HashMap::with_max_entries(1 << 12, BPF_F_NO_PREALLOC);
 #[map]
-pub static TAP_PROGRESS: Array<Progress> = Array::with_max_entries(TAP_CELLS, 0);
-pub const TAP_CELLS: u32 = 1 << 12;
+pub static TAP_PROGRESS: Array<Progress> = Array::with_max_entries(tap::CELLS, 0);
 /// By `Novelty`.
 #[map]
 pub static TAP_BUDGETS: Array<Budget> = Array::with_max_entries(2, 0);

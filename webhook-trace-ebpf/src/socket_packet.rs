@@ -1,6 +1,9 @@
 //! A packet at a socket, as a `cgroup_skb` program gets it.
 
-use core::mem::{MaybeUninit, size_of};
+use core::{
+    hint::black_box,
+    mem::{MaybeUninit, size_of},
+};
 
 use aya_ebpf::{
     bindings::__sk_buff,
@@ -128,6 +131,16 @@ impl Packet {
         self.start().is_some_and(|words| into.read_plain_v4(words))
             || self.start().is_some_and(|words| into.read_plain_v6(words))
             || into.read(&self)
+    }
+
+    /// Copies the first `len` bytes, or as many as fit. Returns how many.
+    #[inline(always)]
+    pub fn copy<const N: usize>(self, len: u32, into: &mut [u8; N]) -> u32 {
+        // In this form the verifier sees both bounds. The helper takes no length of zero.
+        let len = black_box(u64::from(len).wrapping_sub(1)).min(N as u64 - 1) as u32 + 1;
+        // SAFETY: the helper writes `len` bytes, which fit.
+        unsafe { bpf_skb_load_bytes(self.0.cast(), 0, into.as_mut_ptr().cast(), len) };
+        len
     }
 
     /// The first words, if they can be read with no helper.

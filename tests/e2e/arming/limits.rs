@@ -2,8 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::process::Command;
+use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -14,15 +13,14 @@ use serde_json::Value;
 use webhook_trace_lab::agent::Ports;
 use webhook_trace_lab::bpf::links_held_by;
 use webhook_trace_lab::cluster::NodeId;
-use webhook_trace_lab::host::{Process, command};
+use webhook_trace_lab::host::command;
 use webhook_trace_lab::roles::client::Action;
 use webhook_trace_lab::site::Site;
-use webhook_trace_lab::{programs, wait};
+use webhook_trace_lab::wait;
 
+use super::lone::{TARGET, capture, start_capture};
 use super::pcap;
 use crate::support::{BareAgent, LoneNode, Pace, Test, ensure_eq, tests};
-
-const TARGET: SocketAddr = SocketAddr::new(Ports::DEFAULT.api.ip(), 8443);
 
 pub fn tests() -> Vec<Test> {
     tests![alone(Pace::Heavy):
@@ -32,27 +30,6 @@ pub fn tests() -> Vec<Test> {
         what_a_storm_loses_is_counted,
         a_flag_turns_arming_off,
     ]
-}
-
-fn capture(args: &[&str]) -> Result<Command> {
-    let mut capture = command(programs::product()?);
-    capture
-        .args([
-            "capture",
-            "hook",
-            &format!("--agent={}", Ports::DEFAULT.api),
-        ])
-        .args(args);
-    Ok(capture)
-}
-
-fn start_capture(node: &LoneNode, length: &str) -> Result<Process> {
-    let mut capture = node
-        .0
-        .host
-        .spawn("capture", capture(&["-w-", "--for", length])?)?;
-    capture.wait_until(|it| it.stderr().contains("capturing"))?;
-    Ok(capture)
 }
 
 /// Returns the answer's first line, and the rest.
@@ -103,7 +80,7 @@ fn no_payload_leaves_the_kernel(site: &Site) -> Result<()> {
     let mut bytes = fs::read(path)?;
     for line in raw.lines() {
         let line: Value = serde_json::from_str(&line?).unwrap_or_default();
-        for part in ["/packet/headers", "/series/first/headers", "/series/rest"] {
+        for part in ["/packet/headers", "/briefs/packets"] {
             let text = line.pointer(part).and_then(Value::as_str);
             bytes.extend(STANDARD.decode(text.unwrap_or_default())?);
         }

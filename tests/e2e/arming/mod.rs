@@ -3,11 +3,18 @@
 mod capture;
 mod interface;
 mod limits;
+mod lone;
 mod pcap;
+mod whole;
 
 use crate::support::Test;
 
 pub fn tests() -> Vec<Test> {
-    let modules = [capture::tests(), interface::tests(), limits::tests()];
+    let modules = [
+        capture::tests(),
+        interface::tests(),
+        limits::tests(),
+        whole::tests(),
+    ];
     modules.into_iter().flatten().collect()
 }

@@ -70,9 +70,7 @@ fn trace(packet: Packet, inbound: bool, is_caller: bool, is_webhook: bool) -> Op
     if !packet.read_segment(segment) {
         return None;
     }
-    if tap::is_armed() {
-        tap::at_socket(packet, segment, inbound);
-    }
+    tap::at_socket(packet, segment, inbound);
     let mut flow = None;
     if is_caller {
         flow = caller_flow(packet, segment, inbound);

@@ -4,7 +4,7 @@
 //! `netif_receive_skb` fires before tc, Open vSwitch and netfilter, and again on a tunnel's device.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use webhook_trace_common::{settings::DropClass, tap::Point};
+use webhook_trace_common::settings::DropClass;
 
 use crate::{kernel::Argument, tap};
 
@@ -12,7 +12,7 @@ use crate::{kernel::Argument, tap};
 pub fn wt_tap_device(context: BtfTracePointContext) -> i32 {
     let argument = Argument(context.arg(0));
     if let Some(headers) = argument.arriving_headers() {
-        tap::in_the_stack(argument, headers, Point::Device, 0);
+        tap::at_device(argument, headers);
     }
     0
 }
@@ -21,7 +21,7 @@ pub fn wt_tap_device(context: BtfTracePointContext) -> i32 {
 pub fn wt_tap_drop(context: BtfTracePointContext) -> i32 {
     let ((reason, class), argument) = (super::drop::reason(&context), Argument(context.arg(0)));
     if class != DropClass::HARMLESS {
-        tap::in_the_stack(argument, argument.headers(), Point::Drop, reason);
+        tap::at_drop(argument, reason);
     }
     0
 }

@@ -99,12 +99,15 @@ impl Argument {
         }
     }
 
+    #[inline(always)]
+    pub fn skb_len(self) -> u32 {
+        self.load(setting!(offsets.skb_len))
+    }
+
     /// Tells one device from another.
     #[inline(always)]
     pub fn device_id(self) -> u64 {
-        let device = self.follow(setting!(offsets.skb_dev));
-        let netns = device.follow(setting!(offsets.dev_net)).netns_inode();
-        u64::from(netns) << 32 | u64::from(device.load::<u32>(setting!(offsets.dev_index)))
+        self.pointer(setting!(offsets.skb_dev))
     }
 
     /// A packet on its way out has no device yet, and one on its way in no socket.
@@ -138,11 +141,10 @@ impl Argument {
             0x8100 | 0x88a8 => VLAN_TAG,
             _ => return None,
         };
-        let len: u32 = self.load(setting!(offsets.skb_len));
         let in_pages: u32 = self.load(setting!(offsets.skb_data_len));
         Some(Headers {
             start: self.pointer(setting!(offsets.skb_data)) + u64::from(skipped),
-            size: len.saturating_sub(in_pages + skipped),
+            size: self.skb_len().saturating_sub(in_pages + skipped),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! `webhook-trace capture`.
 
 use std::{
+    collections::HashMap,
     fs,
     io::{self, BufWriter, IsTerminal, Write},
     path::{Path, PathBuf},
@@ -68,6 +69,8 @@ struct End {
     /// What is added to its times.
     correction: SignedDuration,
     latest: TapReport,
+    /// By cell, what its brief packets are like.
+    series: HashMap<u32, Packet>,
     trouble: Option<String>,
 }
 
@@ -153,6 +156,7 @@ async fn arm(
             clock,
             correction: clock.correction(collector.cluster_ahead()),
             latest: lines.0.clone(),
+            series: HashMap::new(),
             trouble: None,
         };
         Ok((end, lines))
@@ -225,11 +229,14 @@ async fn record(
         match line {
             _ if end.trouble.is_some() => {}
             Some(Ok(PacketLine::Packet(packet))) => {
+                end.series
+                    .extend(packet.cell.map(|it| (it, (*packet).clone())));
                 add(*packet);
                 continue;
             }
-            Some(Ok(PacketLine::Series(series))) => {
-                let packets = series.packets().context("an agent sent damaged packets")?;
+            Some(Ok(PacketLine::Briefs(briefs))) => {
+                let packets = briefs.packets(&end.series);
+                let packets = packets.context("an agent sent damaged packets")?;
                 packets.into_iter().for_each(add);
                 continue;
             }

@@ -38,7 +38,7 @@ impl Trails {
     pub fn read(&mut self, line: &PacketLine) {
         match line {
             PacketLine::Packet(packet) => self.add(packet),
-            PacketLine::Series(_) => {}
+            PacketLine::Briefs(_) => {}
             PacketLine::Report(it) => (self.node.until, self.node.lost) = (it.time, it.lost),
         }
     }

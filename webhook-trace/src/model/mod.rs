@@ -4,6 +4,7 @@
 
 mod arming;
 mod backend;
+mod briefs;
 mod calls;
 mod certificate;
 mod chain;
@@ -19,13 +20,13 @@ mod names;
 mod objects;
 mod packet;
 mod risk;
-mod series;
 mod status;
 mod symptom;
 
 pub use self::{
     arming::{ArmedNode, Arming, Trail},
     backend::{Backend, DEFAULT_TIMEOUT_SECONDS, Destination, Endpoint, Webhook, is_named},
+    briefs::Briefs,
     calls::{CallCounts, Reading, Replica},
     certificate::{CaBundle, Certificate, ServedChain},
     chain::{Call, Chain, Chains},
@@ -51,7 +52,6 @@ pub use self::{
     },
     packet::{LONGEST_ARMING, MOST_ARMED_BACKENDS, Packet, PacketLine, Point, TapReport},
     risk::{Audit, Risk, Severity},
-    series::Series,
     status::{
         AgentStatus, Answers, BackendLoss, BackendStatus, Counts, EndpointStatus, Hook,
         IndexStatus, Listener, LossReason, Losses, OutcomeCount, SensorState, SensorStatus,

@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{DatapathKind, Series, Side, names::open_enum};
+use super::{Briefs, DatapathKind, Side, names::open_enum};
 
 pub const LONGEST_ARMING: Duration = Duration::from_mins(5);
 pub const MOST_ARMED_BACKENDS: usize = 64;
@@ -17,8 +17,9 @@ pub const MOST_ARMED_BACKENDS: usize = 64;
 #[serde(rename_all = "snake_case")]
 pub enum PacketLine {
     Packet(Box<Packet>),
-    /// Only where every packet was asked for. They are not in order with the other lines.
-    Series(Box<Series>),
+    /// Only where every packet was asked for. They write their own line.
+    #[serde(skip_serializing)]
+    Briefs(Briefs),
     Report(TapReport),
 }
 
@@ -68,6 +69,8 @@ pub struct Packet {
     pub drop_reason: Option<String>,
     /// From the outermost IP header on, as are the headers.
     pub length: u32,
+    /// The [`Briefs`] of this cell are like this packet, until another one has the cell.
+    pub cell: Option<u32>,
     /// In Base64. Empty unless every packet was asked for.
     pub headers: String,
 }

@@ -86,7 +86,6 @@ impl KernelTypes {
             conntrack_original_port,
             dst_dev: of("dst_entry", "dev")?,
             dev_name: at(&device, "name")?,
-            dev_index: at(&device, "ifindex")?,
             dev_net: at(&device, "nd_net")?,
             dev_flags: at(&device, "flags")?,
             dev_link_ops: at(&device, "rtnl_link_ops")?,
@@ -97,7 +96,6 @@ impl KernelTypes {
             net_inode: of("net", "ns")? + of("ns_common", "inum")?,
             task_leader: at(&task, "group_leader")?,
             task_name: at(&task, "comm")?,
-            unused: 0,
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    num::NonZeroU32,
+    hash::{BuildHasher, RandomState},
     os::fd::{AsFd, OwnedFd},
     sync::Arc,
 };
@@ -14,7 +14,7 @@ use aya::{
 };
 use webhook_trace_common::{
     address::Address,
-    tap::{Armed, Arming, Budget, Novelty, PacketRecord},
+    tap::{Armed, BriefRecord, Budget, CELLS, Novelty, PacketRecord, Series},
 };
 
 use super::{
@@ -39,7 +39,7 @@ pub(super) fn hook(program: &str) -> Option<&'static str> {
 pub struct Taps {
     /// With their tracepoints.
     programs: Arc<[(OwnedFd, &'static str)]>,
-    arming: Array<MapData, Plain<Arming>>,
+    epoch: Array<MapData, u64>,
     armed: Table<Address, Armed>,
     applied: HashMap<Address, Armed>,
     budgets: Array<MapData, Plain<Budget>>,
@@ -51,16 +51,32 @@ pub struct Attached {
     links: Vec<OwnedFd>,
     packets: Ring,
     holder: Holder,
+    /// The latest packet of each cell.
+    latest: Vec<Option<Box<PacketRecord>>>,
 }
 
 impl Attached {
-    /// Hands over what the ring buffer holds. The programs' budget bounds that.
-    pub fn drain(&mut self, mut handle: impl FnMut(&PacketRecord)) {
+    /// Hands over what the ring buffer holds. The programs' budget bounds that. Returns how many
+    /// brief records were of no use, because another series had just taken their cell.
+    pub fn drain(&mut self, mut handle: impl FnMut(&PacketRecord)) -> u64 {
+        let mut orphans = 0;
         while let Some(bytes) = self.packets.next() {
-            if let Ok(record) = bytemuck::checked::try_from_bytes(&bytes) {
+            if let Ok(brief) = bytemuck::try_from_bytes::<BriefRecord>(&bytes) {
+                match &mut self.latest[brief.series.cell() as usize] {
+                    Some(record) if record.series == brief.series => {
+                        record.continue_with(brief);
+                        handle(record);
+                    }
+                    _ => orphans += 1,
+                }
+            } else if let Ok(record) = bytemuck::checked::try_from_bytes::<PacketRecord>(&bytes) {
+                if record.series != Series::NONE {
+                    self.latest[record.series.cell() as usize] = Some(Box::new(*record));
+                }
                 handle(record);
             }
         }
+        orphans
     }
 }
 
@@ -77,7 +93,7 @@ impl Taps {
         let programs = TAPS.map(|(name, hook)| Ok((hooks::take(verified, name, name)?, hook)));
         Ok(Self {
             programs: programs.into_iter().collect::<Result<_>>()?,
-            arming: maps::take(ebpf, "ARMING")?,
+            epoch: maps::take(ebpf, "TAP_EPOCH")?,
             armed: maps::take(ebpf, "ARMED")?,
             applied: HashMap::new(),
             budgets: maps::take(ebpf, "TAP_BUDGETS")?,
@@ -96,21 +112,31 @@ impl Taps {
                 links: links.collect::<Result<_>>()?,
                 packets: holder::new_ring(RING_BYTES)?,
                 holder,
+                latest: vec![None; CELLS as usize],
             };
             attached.holder.set(Some(attached.packets.as_fd()))?;
             Ok(attached)
         }
     }
 
-    /// Returns how many addresses did not fit. With a new `epoch`, every connection is new.
-    pub fn arm(&mut self, wanted: &HashMap<Address, Armed>, epoch: NonZeroU32) -> Result<usize> {
+    /// Returns how many addresses did not fit.
+    pub fn arm(&mut self, wanted: &HashMap<Address, Armed>) -> Result<usize> {
+        if *wanted == self.applied {
+            return Ok(0);
+        }
+        let before = self.applied.clone();
         let left_out = watch::sync(&mut self.armed, &mut self.applied, wanted)?;
-        let arming = Arming {
-            epoch: if wanted.is_empty() { 0 } else { epoch.get() },
-            wants_all: wanted.values().any(|it| it.wants_all != 0).into(),
-        };
-        self.arming.set(0, Plain(arming), 0)?;
+        if self.applied != before {
+            self.forget_series()?;
+        }
         Ok(left_out.len())
+    }
+
+    /// Every connection is then new, and the taps decide again who wants its packets.
+    pub fn forget_series(&mut self) -> Result<()> {
+        let fresh = RandomState::new().hash_one(()) | 1;
+        let epoch = if self.applied.is_empty() { 0 } else { fresh };
+        Ok(self.epoch.set(0, epoch, 0)?)
     }
 
     /// How many such packets have gone unreported since the agent started, at most.

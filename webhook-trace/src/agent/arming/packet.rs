@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use webhook_trace_common::{
     address::Address,
     packet::Segment,
-    tap::{self, PacketRecord},
+    tap::{self, PacketRecord, Series},
 };
 
 use crate::{
@@ -71,6 +71,7 @@ pub(super) fn describe(
         is_in_pod: record.is_in_pod,
         drop_reason: (record.drop_reason != 0).then(|| reasons.name(record.drop_reason)),
         length: record.length,
+        cell: (with_headers && record.series != Series::NONE).then(|| record.series.cell()),
         headers: STANDARD.encode(if with_headers { headers } else { &[] }),
     })
 }

@@ -1,6 +1,6 @@
 //! Keeps the taps attached for exactly as long as some client is there, and hands each its packets.
 
-use std::{collections::HashMap, convert::Infallible, mem, num::NonZeroU32, time::Duration};
+use std::{collections::HashMap, convert::Infallible, mem, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -80,17 +80,18 @@ impl Session {
 
     fn add(&mut self, record: &PacketRecord, clock: &Clock, reasons: &DropReasons) {
         let is_wanted = self.wants_all || record.novelty == Novelty::Notable;
-        let Some(label) = self.labels.get(&record.webhook).filter(|_| is_wanted) else {
-            return;
-        };
-        if self.packets == MOST_PACKETS {
+        if !is_wanted || self.packets == MOST_PACKETS {
             return;
         }
-        let describe = || packet::describe(record, label, clock, reasons, self.wants_all);
-        if self.outbox.add(record, describe) {
+        if self.outbox.add_brief(record, clock) {
             self.packets += 1;
-        } else {
-            self.unread += 1;
+        } else if let Some(label) = self.labels.get(&record.webhook) {
+            let describe = || packet::describe(record, label, clock, reasons, self.wants_all);
+            if self.outbox.add(record.series, describe) {
+                self.packets += 1;
+            } else {
+                self.unread += 1;
+            }
         }
     }
 
@@ -106,7 +107,7 @@ impl Session {
                 cut_short: is_full
                     .then(|| format!("it reached the limit of {MOST_PACKETS} packets")),
             }));
-            let _ = self.chunks.try_send(lines.into());
+            let _ = self.chunks.try_send(lines);
         }
         Ok(!is_over && !self.chunks.is_closed())
     }
@@ -119,7 +120,6 @@ struct Sessions {
     reasons: DropReasons,
     attached: Option<Attached>,
     all: Vec<Session>,
-    epoch: NonZeroU32,
 }
 
 pub(super) async fn serve(
@@ -136,7 +136,6 @@ pub(super) async fn serve(
         reasons,
         attached: None,
         all: Vec::new(),
-        epoch: NonZeroU32::MIN,
     };
     let mut reported = Instant::now();
     loop {
@@ -164,11 +163,11 @@ impl Sessions {
             self.attached = Some(spawn_blocking(self.taps.attacher()).await??);
         }
         session.lost_earlier = session.lost(&self.taps)?;
-        self.epoch = self.epoch.checked_add(1).unwrap_or(NonZeroU32::MIN);
         self.all.push(session);
         let left_out = self.arm();
         let mut session = self.all.pop().context("the session has gone")?;
         ensure!(left_out? == 0, "too many addresses are armed");
+        self.taps.forget_series()?;
         session.report(&self.node, Timestamp::now(), &self.taps)?;
         self.all.push(session);
         Ok(())
@@ -197,18 +196,21 @@ impl Sessions {
             }
         }
         drop(tracer);
-        self.taps.arm(&wanted, self.epoch)
+        self.taps.arm(&wanted)
     }
 
     /// Returns a time up to which every packet has been read.
     fn drain(&mut self) -> Timestamp {
         let clock = Clock::now();
         if let Some(attached) = &mut self.attached {
-            attached.drain(|record| {
+            let orphans = attached.drain(|record| {
                 for session in &mut self.all {
                     session.add(record, &clock, &self.reasons);
                 }
             });
+            for capture in self.all.iter_mut().filter(|it| it.wants_all) {
+                capture.unread += orphans;
+            }
         }
         clock.wall
     }
