@@ -10,7 +10,7 @@ use webhook_trace_lab::workload::{Call, Reply};
 use crate::figures::{Rounds, table};
 use crate::pair::{Pair, Pooled, start_on};
 use crate::stand::OTHER_PORT;
-use crate::timing::in_turns;
+use crate::timing::{Cost, in_turns};
 use crate::tool::{Running, Tool, WATCHED_PORT, metrics};
 
 const ROUNDS: usize = 9;
@@ -37,12 +37,12 @@ impl Field {
         })
     }
 
-    /// The nanoseconds of a step with each tool.
+    /// The cost of a step with each tool.
     pub fn round(
         &mut self,
         steps: usize,
         step: impl Fn(&mut Pooled) -> Result<()> + Send,
-    ) -> Result<Vec<f64>> {
+    ) -> Result<Vec<Cost>> {
         in_turns(&mut self.connections, &self.tools, steps, step)
     }
 
@@ -54,9 +54,10 @@ impl Field {
     ) -> Result<[Rounds; 4]> {
         let mut figures = TOOLS.map(|_| Rounds::default());
         for _ in 0..ROUNDS {
-            let times = self.round(steps, step)?;
-            figures[0].0.push(times[0]);
-            (1..4).for_each(|tool| figures[tool].0.push(times[tool] - times[0]));
+            let costs = self.round(steps, step)?;
+            let bare = costs[0].whole;
+            figures[0].0.push(bare);
+            (1..4).for_each(|tool| figures[tool].0.push(costs[tool].whole - bare));
         }
         Ok(figures)
     }

@@ -20,7 +20,7 @@ use crate::stand::on_node;
 use crate::tool::Running;
 
 /// Long enough for any tool to have read what the work left for it.
-const CATCH_UP: Duration = Duration::from_millis(120);
+const CATCH_UP: Duration = Duration::from_millis(220);
 const WARM_UPS: usize = 4;
 
 fn pin(thread: i32) -> Result<()> {
@@ -69,7 +69,15 @@ fn scale(fixed: &Rounds) -> f64 {
     USUAL.get_or_init(|| fixed.median()) / fixed.median()
 }
 
-/// The nanoseconds of one step in each of several places that differ only in their tools. The
+/// The nanoseconds of one step.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub whole: f64,
+    /// The part that the tools' processes took.
+    pub in_process: f64,
+}
+
+/// The cost of one step in each of several places that differ only in their tools. The
 /// places take turns, so whatever else the machine does hits them all.
 ///
 /// A tracepoint fires for the whole kernel, so its cost is in every place's time.
@@ -78,7 +86,7 @@ pub fn in_turns<P: Send>(
     tools: &[Vec<Running>],
     steps: usize,
     step: impl Fn(&mut P) -> Result<()> + Send,
-) -> Result<Vec<f64>> {
+) -> Result<Vec<Cost>> {
     let cpu = || tools.iter().map(|tools| cpu_nanos(tools));
     let before = cpu().collect::<Result<Vec<_>>>()?;
     let (times, fixed) = on_one_core(tools.iter().flatten(), move || {
@@ -97,10 +105,12 @@ pub fn in_turns<P: Send>(
         Ok((times, fixed))
     })?;
     sleep(CATCH_UP);
-    let whole = |((times, before), after): ((&Rounds, f64), Result<f64>)| {
-        Ok((times.median() + (after? - before) / steps as f64) * scale(&fixed))
+    let cost = |((times, before), after): ((&Rounds, f64), Result<f64>)| {
+        let in_process = (after? - before) / steps as f64 * scale(&fixed);
+        let whole = times.median() * scale(&fixed) + in_process;
+        Ok(Cost { whole, in_process })
     };
-    times.iter().zip(before).zip(cpu()).map(whole).collect()
+    times.iter().zip(before).zip(cpu()).map(cost).collect()
 }
 
 /// The nanoseconds of one step on `node`, with these tools anywhere.
