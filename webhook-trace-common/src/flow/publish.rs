@@ -152,7 +152,7 @@ impl Flow {
 
     /// As against a probe, or a request of some other client.
     #[inline(always)]
-    fn is_call(&self) -> bool {
+    pub(super) fn is_call(&self) -> bool {
         self.origin.kind != CallerKind::Other && !self.clues.nameless
     }
 

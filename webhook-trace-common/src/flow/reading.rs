@@ -4,7 +4,7 @@
 //! many bytes passed and in which order. A stage is then told just that, and reading resumes at
 //! the next record.
 
-use super::{Flow, Phase};
+use super::{Flow, GOODBYE_LEN, Phase};
 use crate::{
     outcome::Side,
     packet::{Bytes, Segment},
@@ -156,7 +156,12 @@ impl Flow {
             }
         }
         // After a gap, the missing data may still come and be read.
-        if !after(segment.seq, self.stream(from).cursor) {
+        let cursor = self.stream(from).cursor;
+        if !after(segment.seq, cursor) {
+            // A request would have begun with a record's header.
+            if from == Side::Caller && after(segment.end(), cursor.wrapping_add(GOODBYE_LEN)) {
+                self.request.tickets.expect_rest();
+            }
             self.pass_over(from, segment.end(), now);
         }
     }

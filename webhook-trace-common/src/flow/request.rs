@@ -22,6 +22,10 @@ const LONGEST_CANCELLATION: u64 = 2_500 * MILLISECOND;
 /// line with headers does not.
 const H2_CALLER_FRAME: u16 = 110;
 pub(super) const H2_WEBHOOK_FRAME: u16 = 80;
+/// No review fits in this, together with its HTTP head.
+const SHORTEST_CALL: u32 = 600;
+/// Go begins a request with at most its write buffer, and a record adds its type and tag.
+const LONGEST_FIRST_RECORD: u16 = 4_096 + 17;
 
 #[derive(Clone, Copy, Debug, Zeroable)]
 #[repr(C)]
@@ -61,7 +65,11 @@ impl Flow {
         if self.request.began == 0 && len <= H2_CALLER_FRAME && !self.hello.rules_out_h2() {
             return self.multiplexed();
         }
-        self.request_sent(self.from_caller.cursor, record.is_cut_short(), now);
+        if len > LONGEST_FIRST_RECORD && self.is_call() {
+            self.request.tickets.expect_rest();
+        }
+        let is_cut_short = record.is_cut_short() || self.is_head_alone(len.into());
+        self.request_sent(self.from_caller.cursor, is_cut_short, now);
     }
 
     /// `len` bytes passed whose records we could not read. Their number still tells a turn from a
@@ -79,8 +87,14 @@ impl Flow {
         } else if self.target_flags & Target::MULTIPLEXED != 0 && !self.hello.rules_out_h2() {
             self.multiplexed();
         } else {
-            self.request_sent(self.from_caller.cursor, false, now);
+            self.request_sent(self.from_caller.cursor, self.is_head_alone(len), now);
         }
+    }
+
+    /// The API server writes a request's head by itself, and a ticket may come before the body.
+    #[inline(always)]
+    fn is_head_alone(&self, len: u32) -> bool {
+        self.request.began == 0 && len < SHORTEST_CALL && self.is_call()
     }
 
     /// The caller answers a goodbye with its own, which may come before the webhook's FIN.

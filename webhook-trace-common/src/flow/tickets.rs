@@ -70,6 +70,12 @@ impl Tickets {
         u64::from(if second == 0 { first } else { second }) * 1_000
     }
 
+    /// The caller's next data cannot be the start of a request.
+    #[inline(always)]
+    pub(super) fn expect_rest(&mut self) {
+        self.request_goes_on = true;
+    }
+
     /// Returns true if this data begins a new request, given that a held record was a response.
     /// `has_turn` means that the caller had that record when it sent this.
     #[inline(always)]

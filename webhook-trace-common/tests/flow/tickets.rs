@@ -10,28 +10,41 @@ use webhook_trace_common::{
 
 use crate::{
     recordings::{established, established_like_go},
-    wire::{Wire, play},
+    wire::{Wire, play, sealed},
 };
 
 const OPENSSL_TICKET: u16 = 250;
 
-/// Two tickets and a request of two records, in every order.
-fn with_tickets() -> impl Iterator<Item = Wire> {
-    ["ttrr", "trtr", "trrt", "rttr", "rtrt", "rrtt"]
-        .into_iter()
-        .map(|order| {
-            order
-                .bytes()
-                .fold(established(), |wire, which| match which {
-                    b't' => wire.record(Webhook, OPENSSL_TICKET),
-                    _ => wire.record(Caller, 1_203),
-                })
-        })
+/// Two tickets and a request of two records, in every order. The first record is full, or has only
+/// the HTTP head.
+fn with_tickets() -> Vec<Wire> {
+    let mut wires = Vec::new();
+    for start in [established(), established_like_go()] {
+        for first in [1_203, 228] {
+            for order in ["tt12", "t1t2", "t12t", "1tt2", "1t2t", "12tt"] {
+                wires.push(in_order(start.clone(), order, [first, 1_202]));
+            }
+        }
+    }
+    wires
+}
+
+/// `t` is a ticket, and `1` and `2` are the caller's records.
+fn in_order(wire: Wire, order: &str, [first, second]: [u16; 2]) -> Wire {
+    order.bytes().fold(wire, |wire, which| match which {
+        b't' => wire.record(Webhook, OPENSSL_TICKET),
+        b'1' => wire.record(Caller, first),
+        _ => wire.record(Caller, second),
+    })
 }
 
 #[test]
 fn openssl_tickets_are_never_the_response() {
     for wire in with_tickets() {
+        assert_eq!(
+            wire.clone().caller_leaves().outcomes(),
+            [Established, RequestCancelled]
+        );
         assert_eq!(
             wire.clone().wait(9_990).caller_leaves().outcomes(),
             [Established, RequestTimeout]
@@ -158,6 +171,34 @@ fn tickets_that_take_turns_with_a_request_are_settled_by_what_follows() {
         wire.wait(9_990).caller_leaves().outcomes(),
         [Established, RequestTimeout]
     );
+}
+
+/// Go writes a body 32 KiB at a time, and each piece ends in a record of any length.
+#[test]
+fn tickets_between_the_pieces_of_a_large_request_are_not_responses() {
+    for order in ["t1t2", "1t2t", "1tt2"] {
+        let begun = established_like_go().record(Caller, 8_000);
+        let wire = in_order(begun, order, [763, 10_251]);
+        assert_eq!(
+            wire.caller_leaves().outcomes(),
+            [Established, RequestCancelled],
+            "{order}"
+        );
+    }
+}
+
+#[test]
+fn tickets_in_the_middle_of_a_record_that_was_not_read_are_not_responses() {
+    let record = sealed(4_000);
+    let (start, rest) = record.split_at(2_000);
+    let mut wire = established_like_go();
+    let lost = wire.packets.len();
+    for part in [start, rest] {
+        wire = wire.send(Caller, part).record(Webhook, OPENSSL_TICKET);
+    }
+    wire.packets.remove(lost);
+    let published = play(Webhook, &wire.caller_leaves().packets).published;
+    assert_eq!(published.outcomes, [Established, RequestCancelled]);
 }
 
 #[test]
