@@ -15,7 +15,8 @@ use super::pcap;
 use crate::support::{BareAgent, LoneNode, Pace, Test, settle, tests};
 
 pub fn tests() -> Vec<Test> {
-    tests![alone(Pace::Heavy): of_busy_connections_with_two_clients]
+    // Away from other tests' storms: a drop hook that the kernel skips counts as a possible loss.
+    tests![alone(Pace::Timed): of_busy_connections_with_two_clients]
 }
 
 /// So many share a few of the taps' cells, and have fewer packets than an agent may report.
