@@ -118,13 +118,17 @@ impl Segment {
     /// As [`read_tunnelled`](Self::read_tunnelled), for a packet that begins with `glimpse`.
     #[inline(always)]
     pub fn read_glimpsed(&mut self, glimpse: &Glimpse, bytes: &impl Bytes) -> bool {
-        let size = bytes.size();
+        self.read_plain(glimpse, bytes.size()) || self.read_tunnelled(bytes)
+    }
+
+    /// Reads TCP right behind either IP header, from the start of a packet of `size` bytes.
+    #[inline(always)]
+    pub fn read_plain(&mut self, glimpse: &Glimpse, size: u32) -> bool {
         (size >= 40
             && glimpse
                 .first_chunk()
                 .is_some_and(|v4| self.read_plain_v4(v4)))
             || (size >= 60 && self.read_plain_v6(glimpse))
-            || self.read_tunnelled(bytes)
     }
 
     /// As [`read`](Self::read), but also looks inside a tunnel's packet. Of one that is encrypted

@@ -113,10 +113,7 @@ fn is_watched(segment: &Segment) -> bool {
 #[inline(always)]
 fn plain_step(glimpse: &Glimpse, size: u32) -> Option<Step> {
     let mut segment = Segment::default();
-    if size >= 40 && segment.read_plain_v4(glimpse.first_chunk()?) {
-        return Some(Step::of(&segment));
-    }
-    (size >= 60 && segment.read_plain_v6(glimpse)).then(|| Step::of(&segment))
+    (segment.read_plain(glimpse, size)).then(|| Step::of(&segment))
 }
 
 /// Of a packet in a tunnel, or with IP options.
