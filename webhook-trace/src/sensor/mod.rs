@@ -17,6 +17,7 @@ mod packet_hooks;
 pub mod preflight;
 mod program;
 mod refusal;
+mod series;
 mod sweep;
 mod syscall;
 mod taps;

@@ -14,13 +14,14 @@ use aya::{
 };
 use webhook_trace_common::{
     address::Address,
-    tap::{Armed, BriefRecord, Budget, CELLS, Novelty, PacketRecord, Series},
+    tap::{Armed, BriefRecord, Budget, Novelty, PacketRecord},
 };
 
 use super::{
     holder::{self, Holder, Ring},
     hooks::{self, Verified},
     maps::{self, Plain, Table},
+    series::Latest,
     syscall, watch,
 };
 
@@ -51,28 +52,22 @@ pub struct Attached {
     links: Vec<OwnedFd>,
     packets: Ring,
     holder: Holder,
-    /// The latest packet of each cell.
-    latest: Vec<Option<Box<PacketRecord>>>,
+    latest: Latest,
 }
 
 impl Attached {
     /// Hands over what the ring buffer holds. The programs' budget bounds that. Returns how many
-    /// brief records were of no use, because another series had just taken their cell.
+    /// brief records were of no use, because their series was no longer known.
     pub fn drain(&mut self, mut handle: impl FnMut(&PacketRecord)) -> u64 {
         let mut orphans = 0;
         while let Some(bytes) = self.packets.next() {
             if let Ok(brief) = bytemuck::try_from_bytes::<BriefRecord>(&bytes) {
-                match &mut self.latest[brief.series.cell() as usize] {
-                    Some(record) if record.series == brief.series => {
-                        record.continue_with(brief);
-                        handle(record);
-                    }
-                    _ => orphans += 1,
+                match self.latest.complete(brief) {
+                    Some(record) => handle(record),
+                    None => orphans += 1,
                 }
             } else if let Ok(record) = bytemuck::checked::try_from_bytes::<PacketRecord>(&bytes) {
-                if record.series != Series::NONE {
-                    self.latest[record.series.cell() as usize] = Some(Box::new(*record));
-                }
+                self.latest.remember(record);
                 handle(record);
             }
         }
@@ -112,7 +107,7 @@ impl Taps {
                 links: links.collect::<Result<_>>()?,
                 packets: holder::new_ring(RING_BYTES)?,
                 holder,
-                latest: vec![None; CELLS as usize],
+                latest: Latest::new(),
             };
             attached.holder.set(Some(attached.packets.as_fd()))?;
             Ok(attached)
