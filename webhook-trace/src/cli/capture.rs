@@ -288,7 +288,7 @@ fn summarise(file: &File<impl Write>, ends: &[End], took: Duration, gaps: &[Stri
         if latest.lost > 0 {
             let lost = count(latest.lost, "packet");
             losses.push(format!(
-                "up to {lost} on {node}, which saw more than it may report"
+                "up to {lost} on {node}, where packets came faster than the agent could report them"
             ));
         }
         let ended = trouble.as_ref().or(latest.cut_short.as_ref());
