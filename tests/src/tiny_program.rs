@@ -5,14 +5,18 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
+use nix::net::if_::if_nametoindex;
 
 use crate::bpf;
 use crate::cluster::Node;
+use crate::host::Netns;
 
 const BPF_PROG_LOAD: i32 = 5;
 const BPF_PROG_ATTACH: i32 = 8;
 const BPF_RAW_TRACEPOINT_OPEN: i32 = 17;
 const BPF_LINK_CREATE: i32 = 28;
+const XDP_FLAGS_SKB_MODE: u32 = 2;
+const XDP_FLAGS_DRV_MODE: u32 = 4;
 
 /// The kernel's numbers for a type of program, and for the place where it runs.
 #[derive(Clone, Copy)]
@@ -23,6 +27,15 @@ impl Hook {
     pub const EGRESS: Self = Self(8, 1);
     pub const CONNECT4: Self = Self(18, 10);
     const RAW_TRACEPOINT: Self = Self(17, 0);
+    const XDP: Self = Self(6, 37);
+}
+
+/// Where an XDP program runs, and what it does with every packet.
+#[derive(Clone, Copy)]
+pub enum Xdp {
+    GenericDrop,
+    /// Sends it back. That is as silent as a drop by a card's driver, whereas veth reports a drop.
+    DriverBounce,
 }
 
 #[repr(C)]
@@ -52,14 +65,31 @@ pub struct TinyProgram {
 
 impl TinyProgram {
     pub fn attach(node: &Node, hook: Hook, instructions: &[Instruction]) -> Result<Self> {
-        let program = load(hook, instructions)?;
         let cgroup = File::open(node.host.cgroup.path())?;
-        let link = [
-            program.as_raw_fd().cast_unsigned(),
-            cgroup.as_raw_fd().cast_unsigned(),
-            hook.1,
-        ];
-        // SAFETY: this command begins with these three numbers, and the kernel zeroes the rest.
+        Self::link(hook, instructions, cgroup.as_raw_fd().cast_unsigned(), 0)
+    }
+
+    pub fn on_device(net: &Netns, device: &str, xdp: Xdp) -> Result<Self> {
+        const DROP: u32 = 1;
+        const TX: u32 = 3;
+        let (mode, action) = match xdp {
+            Xdp::GenericDrop => (XDP_FLAGS_SKB_MODE, DROP),
+            Xdp::DriverBounce => (XDP_FLAGS_DRV_MODE, TX),
+        };
+        net.enter(|| {
+            Self::link(
+                Hook::XDP,
+                &only_return(action),
+                if_nametoindex(device)?,
+                mode,
+            )
+        })
+    }
+
+    fn link(hook: Hook, instructions: &[Instruction], target: u32, flags: u32) -> Result<Self> {
+        let program = load(hook, instructions)?;
+        let link = [program.as_raw_fd().cast_unsigned(), target, hook.1, flags];
+        // SAFETY: this command begins with these four numbers, and the kernel zeroes the rest.
         let link =
             unsafe { bpf::open(BPF_LINK_CREATE, link) }.context("cannot attach a program")?;
         Ok(Self {
@@ -88,11 +118,11 @@ impl TinyProgram {
 
     /// One that only lets every packet pass.
     pub fn empty(node: &Node, hook: Hook) -> Result<Self> {
-        Self::attach(node, hook, &only_return())
+        Self::attach(node, hook, &only_return(1))
     }
 
     pub fn empty_on_tracepoint(name: &CStr) -> Result<Self> {
-        let program = load(Hook::RAW_TRACEPOINT, &only_return())?;
+        let program = load(Hook::RAW_TRACEPOINT, &only_return(1))?;
         let link = [name.as_ptr() as u64, bpf::fd_word(&program)];
         // SAFETY: this command takes a name, which outlives the call, and a descriptor.
         let link = unsafe { bpf::open(BPF_RAW_TRACEPOINT_OPEN, link) }
@@ -117,8 +147,8 @@ fn load(hook: Hook, instructions: &[Instruction]) -> Result<OwnedFd> {
     unsafe { bpf::open(BPF_PROG_LOAD, load) }.context("cannot load a program")
 }
 
-fn only_return() -> [Instruction; 2] {
-    [(0xb4, 1_u32), (0x95, 0)].map(|(code, value)| Instruction {
+fn only_return(result: u32) -> [Instruction; 2] {
+    [(0xb4, result), (0x95, 0)].map(|(code, value)| Instruction {
         code,
         registers: 0,
         offset: 0,

@@ -17,6 +17,7 @@ const MODULES: &str = "
     veth dummy crc32c_generic libcrc32c nfnetlink nf_tables nf_reject_ipv4 nft_reject nft_reject_ipv4
     nf_defrag_ipv4 nf_defrag_ipv6 nf_conntrack nf_nat nft_chain_nat nft_masq nft_redir
     ip_vs ip_vs_rr
+    llc stp garp mrp 8021q
     udp_tunnel ip6_udp_tunnel geneve tunnel4 ip_tunnel ipip
     libchacha chacha-x86_64 chacha-neon poly1305-x86_64 poly1305-neon libchacha20poly1305
     libcurve25519-generic curve25519-x86_64 wireguard

@@ -1,6 +1,7 @@
 //! Each datapath with each fault, seen by an agent on either end.
 
 mod cases;
+mod links;
 mod netkit;
 mod network;
 mod why;
@@ -55,6 +56,8 @@ pub fn run(cgroup: &Cgroup, certificates: &Certificates) -> Result<Results> {
             results.push((name, is_in_status(datapath, &*agent.status()?)));
         }
     }
+    // Last, because XDP on any device changes what `why` may conclude.
+    results.extend(links::run(&network, &agents, certificates)?);
     Ok(results)
 }
 

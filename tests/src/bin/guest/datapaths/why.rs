@@ -1,4 +1,4 @@
-//! `why` on Open vSwitch, which before Linux 6.6 drops a packet without a trace.
+//! `why` for the pod behind Open vSwitch, which before Linux 6.6 drops a packet without a trace.
 
 use std::net::SocketAddr;
 
@@ -14,15 +14,34 @@ use super::cases::{Datapath, POD, hides_open_vswitch};
 use super::network::Network;
 use crate::webhook::Certificates;
 
-const BEHIND_FLOW: u16 = 9100;
-const BEHIND_ROUTER: u16 = 9101;
-
-fn endpoint(port: u16) -> SocketAddr {
-    (Datapath::OpenVSwitch.pod(POD), port).into()
+/// Each port of the pod is a backend, behind a fault of its own.
+#[derive(Clone, Copy)]
+pub enum Port {
+    Flow,
+    Router,
+    Vlan,
+    GenericXdp,
+    DriverXdp,
 }
 
-pub fn targets() -> [String; 2] {
-    [BEHIND_FLOW, BEHIND_ROUTER].map(|port| format!("--target=why-{port}={}", endpoint(port)))
+impl Port {
+    pub fn number(self) -> u16 {
+        9100 + self as u16
+    }
+
+    fn backend(self) -> String {
+        format!("why-{}", self.number())
+    }
+
+    fn endpoint(self) -> SocketAddr {
+        (Datapath::OpenVSwitch.pod(POD), self.number()).into()
+    }
+}
+
+pub fn targets() -> [String; 5] {
+    use Port::{DriverXdp, Flow, GenericXdp, Router, Vlan};
+    [Flow, Router, Vlan, GenericXdp, DriverXdp]
+        .map(|port| format!("--target={}={}", port.backend(), port.endpoint()))
 }
 
 pub fn of_flow_that_drops(
@@ -30,14 +49,15 @@ pub fn of_flow_that_drops(
     agents: &[Agent; 2],
     certificates: &Certificates,
 ) -> Result<()> {
-    let flow = format!("ovs-ofctl add-flow br-int tcp,tp_dst={BEHIND_FLOW},actions=drop");
+    let port = Port::Flow.number();
+    let flow = format!("ovs-ofctl add-flow br-int tcp,tp_dst={port},actions=drop");
     network.worker.host.sh(&flow)?;
     let expected = if hides_open_vswitch()? {
         ("lost_on_webhook_node", "Open vSwitch")
     } else {
         ("dropped_on_webhook_node", "OVS_DROP_")
     };
-    ask(network, agents, certificates, BEHIND_FLOW, expected)
+    ask(network, agents, certificates, Port::Flow, expected)
 }
 
 /// The router must be dropping everything.
@@ -50,18 +70,18 @@ pub fn of_router_that_drops(
         "dropped_in_network",
         "nothing of that reached the interface",
     );
-    ask(network, agents, certificates, BEHIND_ROUTER, expected)
+    ask(network, agents, certificates, Port::Router, expected)
 }
 
-fn ask(
+pub fn ask(
     network: &Network,
     [cp, worker]: &[Agent; 2],
     certificates: &Certificates,
-    port: u16,
+    port: Port,
     (cause, evidence): (&str, &str),
 ) -> Result<()> {
-    let (name, host) = (format!("why-{port}"), &network.cp.host);
-    let dial = certificates.caller(endpoint(port), Action::Hold { syns: 1, ports: 1 })?;
+    let (name, host) = (port.backend(), &network.cp.host);
+    let dial = certificates.caller(port.endpoint(), Action::Hold { syns: 1, ports: 1 })?;
     let _dial = network.cp.services.spawn("client", dial)?;
     wait::until("the dial to be overdue", || {
         Ok(!cp.events(&name)?.is_empty())
