@@ -1,8 +1,8 @@
 //! What any local user can and cannot have an agent do.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{BufRead, Read};
+use std::net::TcpListener;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use nix::sys::signal::Signal;
 use serde_json::Value;
-use webhook_trace_lab::agent::Ports;
+use webhook_trace_lab::agent::arm;
 use webhook_trace_lab::bpf::links_held_by;
 use webhook_trace_lab::cluster::NodeId;
 use webhook_trace_lab::host::command;
@@ -32,27 +32,13 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-/// Returns the answer's first line, and the rest.
-fn arm(node: &LoneNode, query: &str) -> Result<(String, BufReader<TcpStream>)> {
-    let mut stream = node
-        .0
-        .host
-        .net
-        .enter(|| Ok(TcpStream::connect(Ports::DEFAULT.api)?))?;
-    stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-    write!(stream, "POST /v1/packets?{query} HTTP/1.0\r\n\r\n")?;
-    let (mut status, mut rest) = (String::new(), BufReader::new(stream));
-    rest.read_line(&mut status)?;
-    Ok((status, rest))
-}
-
 fn no_payload_leaves_the_kernel(site: &Site) -> Result<()> {
     const MARKER: &str = "s3cr3t!";
     let node = LoneNode::boot(site, NodeId::Cp)?;
     let _agent = BareAgent::tracing(&node, &[("hook", TARGET)])?;
     let (capture, (_, raw)) = (
         start_capture(&node, "4s")?,
-        arm(&node, "backend=hook&seconds=4&all=true")?,
+        arm(&node.0.host.net, "backend=hook&seconds=4&all=true")?,
     );
     let net = &node.0.host.net;
     net.wall("input", "tcp dport 8443 meta length 1000-1100")?;
@@ -106,7 +92,7 @@ fn nothing_stays_attached_without_a_client(site: &Site) -> Result<()> {
     disarmed()?;
 
     // This client stays, and reads nothing.
-    let _silent = arm(&node, "backend=hook&seconds=3")?;
+    let _silent = arm(&node.0.host.net, "backend=hook&seconds=3")?;
     ensure_eq!(links()?, unarmed + 2);
     disarmed()
 }
@@ -115,7 +101,7 @@ fn too_much_is_refused_in_words(site: &Site) -> Result<()> {
     let node = LoneNode::boot(site, NodeId::Cp)?;
     let _agent = BareAgent::tracing(&node, &[("hook", TARGET)])?;
     let refusal = |query: &str| {
-        let (mut answer, mut rest) = arm(&node, query)?;
+        let (mut answer, mut rest) = arm(&node.0.host.net, query)?;
         if !answer.contains("200") {
             rest.read_to_string(&mut answer)?;
         }
@@ -138,7 +124,7 @@ fn too_much_is_refused_in_words(site: &Site) -> Result<()> {
         "{too_long}"
     );
 
-    let held = (0..4).map(|_| arm(&node, "backend=hook&seconds=60&all=true"));
+    let held = (0..4).map(|_| arm(&node.0.host.net, "backend=hook&seconds=60&all=true"));
     let _held = held.collect::<Result<Vec<_>>>()?;
     let earlier = site.dir.join("earlier.pcapng");
     fs::write(&earlier, "kept")?;
@@ -156,7 +142,7 @@ fn too_much_is_refused_in_words(site: &Site) -> Result<()> {
         "captures have crowded out `why`"
     );
     for _ in 0..200 {
-        let (mut answer, mut body) = arm(&node, "backend=hook&seconds=0")?;
+        let (mut answer, mut body) = arm(&node.0.host.net, "backend=hook&seconds=0")?;
         body.read_to_string(&mut answer)?;
         if answer.contains("armed too often") {
             return Ok(());

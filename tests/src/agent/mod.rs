@@ -3,7 +3,8 @@
 mod event;
 mod metrics;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::io::{BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -219,4 +220,14 @@ pub fn get(net: &Netns, address: SocketAddr, path: &str) -> Result<String> {
             .body_mut()
             .read_to_string()?)
     })
+}
+
+/// Arms the agent that has the default ports. Returns the answer's first line, and the rest.
+pub fn arm(net: &Netns, query: &str) -> Result<(String, BufReader<TcpStream>)> {
+    let mut stream = net.enter(|| Ok(TcpStream::connect(Ports::DEFAULT.api)?))?;
+    stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+    write!(stream, "POST /v1/packets?{query} HTTP/1.0\r\n\r\n")?;
+    let (mut status, mut rest) = (String::new(), BufReader::new(stream));
+    rest.read_line(&mut status)?;
+    Ok((status, rest))
 }

@@ -3,14 +3,14 @@
 //! Its tracepoint fires for the whole kernel, so it also slows the nodes that have no tool. They are
 //! therefore measured just before and just after each arming.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{Shutdown, TcpStream};
+use std::io::BufRead;
+use std::net::Shutdown;
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use webhook_trace_lab::agent::Ports;
+use webhook_trace_lab::agent::arm;
 use webhook_trace_lab::bpf::links_held_by;
 use webhook_trace_lab::host::Netns;
 use webhook_trace_lab::tiny_program::TinyProgram;
@@ -114,13 +114,8 @@ fn while_armed<T>(
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let unarmed = links_held_by(agent)?;
-    let mut stream = net.enter(|| Ok(TcpStream::connect(Ports::DEFAULT.api)?))?;
-    write!(
-        stream,
-        "POST /v1/packets?backend=webhook&seconds=60&all={is_capture} HTTP/1.0\r\n\r\n"
-    )?;
-    let (mut status, mut lines) = (String::new(), BufReader::new(&stream));
-    lines.read_line(&mut status)?;
+    let (status, lines) = arm(net, &format!("backend=webhook&seconds=60&all={is_capture}"))?;
+    let stream = lines.get_ref().try_clone()?;
     ensure!(status.contains("200"), "the agent was not armed: {status}");
     let (result, last_report) = scope(|scope| {
         let reports = lines.lines().map_while(Result::ok);
