@@ -136,14 +136,18 @@ impl Argument {
     #[inline(always)]
     pub fn arriving_headers(self) -> Option<Headers> {
         const VLAN_TAG: u32 = 4;
-        let skipped = match u16::from_be(self.load(setting!(offsets.skb_protocol))) {
+        let is_tag = |protocol| matches!(u16::from_be(protocol), 0x8100 | 0x88a8);
+        let data = self.pointer(setting!(offsets.skb_data));
+        let protocol = self.load(setting!(offsets.skb_protocol));
+        let skipped = match u16::from_be(protocol) {
             0x0800 | 0x86dd => 0,
-            0x8100 | 0x88a8 => VLAN_TAG,
+            // A tag ends with the protocol of what follows, which may be a second tag.
+            _ if is_tag(protocol) => VLAN_TAG * (1 + u32::from(is_tag(read(data, 2)))),
             _ => return None,
         };
         let in_pages: u32 = self.load(setting!(offsets.skb_data_len));
         Some(Headers {
-            start: self.pointer(setting!(offsets.skb_data)) + u64::from(skipped),
+            start: data + u64::from(skipped),
             size: self.skb_len().saturating_sub(in_pages + skipped),
         })
     }

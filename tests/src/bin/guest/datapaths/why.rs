@@ -19,7 +19,8 @@ use crate::webhook::Certificates;
 pub enum Port {
     Flow,
     Router,
-    Vlan,
+    OneTag,
+    TwoTags,
     GenericXdp,
     DriverXdp,
 }
@@ -38,9 +39,9 @@ impl Port {
     }
 }
 
-pub fn targets() -> [String; 5] {
-    use Port::{DriverXdp, Flow, GenericXdp, Router, Vlan};
-    [Flow, Router, Vlan, GenericXdp, DriverXdp]
+pub fn targets() -> [String; 6] {
+    use Port::{DriverXdp, Flow, GenericXdp, OneTag, Router, TwoTags};
+    [Flow, Router, OneTag, TwoTags, GenericXdp, DriverXdp]
         .map(|port| format!("--target={}={}", port.backend(), port.endpoint()))
 }
 
