@@ -16,6 +16,7 @@ use webhook_trace_lab::cluster::NodeId;
 use webhook_trace_lab::host::command;
 use webhook_trace_lab::roles::client::Action;
 use webhook_trace_lab::site::Site;
+use webhook_trace_lab::terminal::Terminal;
 use webhook_trace_lab::wait;
 
 use super::lone::{TARGET, capture, start_capture};
@@ -28,7 +29,9 @@ pub fn tests() -> Vec<Test> {
         nothing_stays_attached_without_a_client,
         too_much_is_refused_in_words,
         what_a_storm_loses_is_counted,
+        a_capture_ends_at_its_size_limit,
         a_flag_turns_arming_off,
+        the_charts_capabilities_are_enough,
     ]
 }
 
@@ -141,6 +144,17 @@ fn too_much_is_refused_in_words(site: &Site) -> Result<()> {
         refusal("backend=hook&seconds=0")?.contains("200"),
         "captures have crowded out `why`"
     );
+    let mut watches = Vec::new();
+    wait::until("16 clients to be armed", || {
+        let (status, rest) = arm(&node.0.host.net, "backend=hook&seconds=60")?;
+        watches.extend(status.contains("200").then_some(rest));
+        Ok(watches.len() == 16)
+    })?;
+    ensure!(refusal("backend=hook&seconds=0")?.contains("16 clients"));
+    drop(watches);
+    wait::until("their places to be free", || {
+        Ok(refusal("backend=hook&seconds=0")?.contains("200"))
+    })?;
     for _ in 0..200 {
         let (mut answer, mut body) = arm(&node.0.host.net, "backend=hook&seconds=0")?;
         body.read_to_string(&mut answer)?;
@@ -183,6 +197,27 @@ fn what_a_storm_loses_is_counted(site: &Site) -> Result<()> {
     Ok(())
 }
 
+fn a_capture_ends_at_its_size_limit(site: &Site) -> Result<()> {
+    let node = LoneNode::boot(site, NodeId::Cp)?;
+    let _agent = BareAgent::tracing(&node, &[("hook", TARGET)])?;
+    let capture = start_capture(&node, "5m")?;
+    // Each round is about what an agent may report in a second.
+    for _ in (0..60).take_while(|_| !capture.stderr().contains("captured: ")) {
+        let flood = Action::Flood {
+            syns: 2_000,
+            ports: 1,
+        };
+        node.dial(TARGET, flood)?.success()?;
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    let told = capture.finish()?.stderr;
+    ensure!(
+        told.contains("captured: 200000 packets") && told.contains("limit of 200000 packets"),
+        "{told}"
+    );
+    Ok(())
+}
+
 fn a_flag_turns_arming_off(site: &Site) -> Result<()> {
     let node = LoneNode::boot(site, NodeId::Cp)?;
     let mut agent = node.agent_command(&[("hook", TARGET)])?;
@@ -196,4 +231,23 @@ fn a_flag_turns_arming_off(site: &Site) -> Result<()> {
         "{refused}"
     );
     Ok(())
+}
+
+fn the_charts_capabilities_are_enough(site: &Site) -> Result<()> {
+    let node = LoneNode::boot(site, NodeId::Cp)?;
+    let (plain, mut agent) = (node.agent_command(&[("hook", TARGET)])?, command("setpriv"));
+    agent.args([
+        "--inh-caps=-all",
+        "--bounding-set=-all,+bpf,+perfmon,+net_admin",
+    ]);
+    agent.arg(plain.get_program()).args(plain.get_args());
+    let _agent = BareAgent::start(&node, agent)?;
+    let file = site.dir.join("plain.pcapng");
+    let capture = capture(&["-w", &file.to_string_lossy(), "--for=5m"])?;
+    let mut terminal = Terminal::start(&node.0.host.net, capture, (120, 20))?;
+    terminal.wait_for(&["0 packets in "])?;
+    node.dial(TARGET, Action::Flood { syns: 1, ports: 1 })?
+        .success()?;
+    // Its progress: the SYN at a socket, a device and a drop, and the RST at a device and a socket.
+    terminal.wait_for(&["5 packets in "]).map(drop)
 }
